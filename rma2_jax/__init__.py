@@ -1,0 +1,1 @@
+"""Rapid motor adaptation for robot arms, in JAX."""

@@ -1,0 +1,39 @@
+"""Evaluates a run's newest checkpoint: by default the deployed policy, on the test ranges.
+
+rma2-eval --workdir=runs/cube --episodes=2000 --json=result.json
+"""
+
+from absl import flags
+
+from rma2_jax.bin.cli import Command
+from rma2_jax.errors import InputError
+from rma2_jax.training import evaluation, workdir
+from rma2_jax.training.config import EvalConfig
+
+
+def main() -> None:
+    """Runs `rma2-eval`."""
+    command = Command(__doc__)
+    command.add_settings(EvalConfig)
+    command.add_path("json", "Writes the full report, with results per object, to this file.")
+    flags.DEFINE_bool("oracle", False, "The teacher: short for --latent=true.", command.flags)
+
+    def job() -> str:
+        given = command.settings
+        if command.flags.oracle and given.setdefault("latent", "true") != "true":
+            raise InputError(f"--oracle contradicts --latent={given['latent']}")
+        output = command.path("json") if command.flags.json else None
+        if output and (output.is_dir() or not output.parent.is_dir()):
+            raise InputError(f"--json={output} must name a file in a folder that exists")
+        report = evaluation.evaluate(
+            command.path("workdir"), EvalConfig(**given), command.num_workers
+        )
+        if output:
+            workdir.write_json(output, report)
+        return evaluation.describe(report)
+
+    command.run(job)
+
+
+if __name__ == "__main__":
+    main()

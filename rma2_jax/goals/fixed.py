@@ -1,0 +1,82 @@
+"""Episodes from a task's own distribution of starts and goals."""
+
+import enum
+from typing import Protocol
+
+import jax
+import numpy as np
+from jax import Array
+
+from rma2_jax.goals.ranges import Ranges, draw_physics, widen
+from rma2_jax.scene.episode import Episode
+from rma2_jax.tasks.base import Task
+
+GOALS = ("fixed",)
+_BLOCK = 32  # Episodes are drawn this many at a time, so that one compiled program serves.
+
+
+class Stream(enum.IntEnum):
+    """Separate families of random keys: no evaluation episode is ever a training one."""
+
+    TEACHER = 0
+    ADAPTER = 1
+    EVALUATION = 2
+
+
+class EpisodeSource(Protocol):
+    """Hands out episodes, numbered from 0."""
+
+    def propose(self, count: int, step: int) -> tuple[np.ndarray, Episode]:
+        """The numbers and the data of the next `count` episodes, at training step `step`."""
+
+
+def make_sampler(task: Task) -> jax.stages.Wrapped:
+    """A compiled function from (key, numbers, bounds, assist) to episodes."""
+
+    def sample(key: Array, number: Array, bounds: Array, assist: Array) -> Episode:
+        physics_key, task_key = jax.random.split(jax.random.fold_in(key, number))
+        # Models take turns, so each gets an equal share and neighbours cost alike to simulate.
+        model = number % len(task.models)
+        return task.sample(task_key, model, draw_physics(physics_key, bounds), assist)
+
+    return jax.jit(jax.vmap(sample, (None, 0, None, None)))
+
+
+class FixedGoals:
+    """An episode is a function of the seed, the stream, its number and the curriculum's progress.
+
+    The ranges widen linearly from nominal over `curriculum_steps`. `started` is the only state.
+    """
+
+    def __init__(
+        self,
+        sampler: jax.stages.Wrapped,
+        ranges: Ranges,
+        seed: int,
+        stream: Stream,
+        assist: float = 0.0,
+        curriculum_steps: int = 0,
+    ) -> None:
+        self._sampler, self._ranges = sampler, ranges
+        self._assist, self._curriculum_steps = np.float32(assist), curriculum_steps
+        self._key = jax.random.fold_in(jax.random.key(seed), stream)
+        self._held: tuple[tuple[int, float], Episode] | None = None
+        self.started = 0
+
+    def propose(self, count: int, step: int) -> tuple[np.ndarray, Episode]:
+        """The numbers and the data of the next `count` episodes, at training step `step`."""
+        fraction = min(step / self._curriculum_steps, 1.0) if self._curriculum_steps else 1.0
+        first, self.started = self.started, self.started + count
+        blocks = [
+            self._block(b, fraction) for b in range(first // _BLOCK, -(-self.started // _BLOCK))
+        ]
+        wanted = slice(first % _BLOCK, first % _BLOCK + count)
+        episodes = jax.tree.map(lambda *parts: np.concatenate(parts)[wanted], *blocks)
+        return np.arange(first, self.started), episodes
+
+    def _block(self, block: int, fraction: float) -> Episode:
+        if self._held is None or self._held[0] != (block, fraction):
+            numbers = np.arange(block * _BLOCK, (block + 1) * _BLOCK, dtype=np.int32)
+            drawn = self._sampler(self._key, numbers, widen(self._ranges, fraction), self._assist)
+            self._held = (block, fraction), jax.tree.map(np.asarray, drawn)
+        return self._held[1]

@@ -1,0 +1,47 @@
+"""The ranges of domain randomization."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from rma2_jax.scene import panda
+from rma2_jax.scene.episode import Noise
+from rma2_jax.tasks.base import Physics
+
+Interval = tuple[float, float]
+
+
+class Ranges(NamedTuple):
+    """Each quantity is drawn uniformly from its interval, once an episode."""
+
+    scale: Interval
+    density: Interval
+    friction: Interval
+    disturbance: Interval  # m/s²
+    position_noise: Interval  # of the joints and of the object, in radians or metres
+    rotation_noise: Interval  # degrees about each axis
+
+
+RANGES = {
+    "test": Ranges((0.56, 1.44), (0.4, 6), (0.4, 1.32), (0, 2.4), (-0.006, 0.006), (-12, 12)),
+    "train": Ranges((0.7, 1.2), (0.5, 5), (0.5, 1.1), (0, 2), (-0.005, 0.005), (-10, 10)),
+    "nominal": Ranges((1, 1), (1, 1), (1, 1), (0, 0), (0, 0), (0, 0)),
+}
+
+
+def widen(ranges: Ranges, fraction: float) -> np.ndarray:
+    """The bounds [6, 2] that lie `fraction` of the way from nominal to `ranges`."""
+    nominal = np.array(RANGES["nominal"], np.float32)
+    return nominal + np.float32(min(fraction, 1.0)) * (np.array(ranges, np.float32) - nominal)
+
+
+def draw_physics(key: Array, bounds: Array) -> Physics:
+    """Independent draws within `bounds` [6, 2], whose rows are the fields of `Ranges`."""
+    low, high = bounds[np.repeat(np.arange(6), [1, 1, 1, 1, panda.NUM_JOINTS + 3, 3])].T
+    values = jax.random.uniform(key, low.shape, minval=low, maxval=high)
+    scale, density, friction, disturbance = values[:4]
+    noise = Noise(values[4:-6], values[-6:-3], jnp.deg2rad(values[-3:]))
+    return Physics(scale, density, friction, disturbance, noise)

@@ -1,0 +1,1 @@
+"""Networks, losses and updates. They know no task and no simulator."""

@@ -1,0 +1,101 @@
+"""The networks. Input widths come from the arrays that they are first given."""
+
+from collections.abc import Sequence
+
+import flax.linen as nn
+import jax.numpy as jnp
+from jax import Array
+
+from rma2_jax.learning.losses import Gaussian
+
+ACTIVATIONS = {"relu": nn.relu, "elu": nn.elu, "tanh": nn.tanh}
+
+
+class Mlp(nn.Module):
+    """Hidden layers, then a linear output whose initial weights are scaled by `gain`."""
+
+    hidden: Sequence[int]
+    outputs: int
+    gain: float = 1.0
+    activation: str = "relu"
+
+    @nn.compact
+    def __call__(self, x: Array) -> Array:
+        for width in self.hidden:
+            x = ACTIVATIONS[self.activation](nn.Dense(width)(x))
+        initial = nn.initializers.variance_scaling(self.gain**2, "fan_in", "uniform")
+        return nn.Dense(self.outputs, kernel_init=initial)(x)
+
+
+class Encoder(nn.Module):
+    """μ: hidden physics, and optionally two learned dictionaries of identity, to z in [-1, 1]."""
+
+    hidden: Sequence[int]
+    latent: int
+    num_categories: int
+    num_instances: int
+    embedding: int
+
+    @nn.compact
+    def __call__(self, features: Array, identity: Array | None) -> Array:
+        """`identity` [..., 2] is (category, instance). An unknown one is -1, and embeds as zeros."""
+        if identity is not None:
+            sizes = {"categories": self.num_categories, "instances": self.num_instances}
+            for column, (name, size) in enumerate(sizes.items()):
+                index = identity[..., column]
+                table = nn.Embed(size, self.embedding, name=name)
+                known = jnp.where(index[..., None] < 0, 0.0, table(jnp.maximum(index, 0)))
+                features = jnp.concatenate([features, known], -1)
+        return nn.tanh(Mlp(self.hidden, self.latent)(features))
+
+
+class Actor(nn.Module):
+    """π: a Gaussian whose spread does not depend on the state and stays above `min_std`."""
+
+    hidden: Sequence[int]
+    actions: int
+    initial_std: float
+    min_std: float
+    activation: str
+
+    @nn.compact
+    def __call__(self, features: Array) -> Gaussian:
+        mean = Mlp(self.hidden, self.actions, 0.01, self.activation)(features)
+        initial = nn.initializers.constant(jnp.log(self.initial_std - self.min_std))
+        log_excess = self.param("log_excess_std", initial, (self.actions,))
+        log_std = jnp.log(self.min_std + jnp.exp(log_excess))
+        return Gaussian(mean, jnp.broadcast_to(log_std, mean.shape))
+
+
+class DepthCnn(nn.Module):
+    """ψ: strided convolutions whose windows do not overlap.
+
+    Each is then a reshape and one matrix product, which a CPU differentiates several times faster
+    than a general convolution.
+    """
+
+    layers: Sequence[tuple[int, int]] = ((4, 24), (2, 48))  # (window, channels)
+    outputs: int = 128
+
+    @nn.compact
+    def __call__(self, image: Array) -> Array:
+        for window, channels in self.layers:
+            batch, cells = image.shape[0], image.shape[1] // window
+            patches = image.reshape(batch, cells, window, cells, -1).swapaxes(2, 3)
+            image = nn.relu(nn.Dense(channels)(patches.reshape(batch * cells * cells, -1)))
+            image = image.reshape(batch, cells, cells, channels)
+        return nn.relu(nn.Dense(self.outputs)(image.reshape(len(image), -1)))
+
+
+class Adapter(nn.Module):
+    """φ: a history [B, H, features] of states and actions, and optionally an image, to z."""
+
+    hidden: Sequence[int]
+    latent: int
+
+    @nn.compact
+    def __call__(self, history: Array, image: Array | None) -> Array:
+        parts = [nn.relu(nn.Dense(self.hidden[0])(history.reshape(len(history), -1)))]
+        if image is not None:
+            parts.append(DepthCnn()(image))
+        return Mlp(self.hidden, self.latent, 0.1)(jnp.concatenate(parts, -1))

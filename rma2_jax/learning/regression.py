@@ -1,0 +1,71 @@
+"""Squared-error regression on a buffer of recent samples, which is how the adapter learns."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax import Array
+
+Tree = Any
+
+
+class Replay:
+    """The latest `capacity` samples, as rows of a tree of arrays."""
+
+    def __init__(self, capacity: int) -> None:
+        self._capacity, self._added = capacity, 0
+        self._rows: Tree = None
+
+    def add(self, samples: Tree) -> None:
+        """Stores samples [N, ...] over the oldest ones."""
+        if self._rows is None:
+            self._rows = jax.tree.map(
+                lambda x: np.zeros((self._capacity, *x.shape[1:]), x.dtype), samples
+            )
+        count = len(jax.tree.leaves(samples)[0])
+        places = (self._added + np.arange(count)) % self._capacity
+        for stored, new in zip(jax.tree.leaves(self._rows), jax.tree.leaves(samples), strict=True):
+            stored[places] = new
+        self._added += count
+
+    def sample(self, rng: np.random.Generator, shape: tuple[int, ...]) -> Tree:
+        """Uniformly drawn rows [*shape, ...]."""
+        rows = rng.integers(min(self._added, self._capacity), size=shape)
+        return jax.tree.map(lambda stored: stored[rows], self._rows)
+
+
+class State(NamedTuple):
+    """Everything that an update changes."""
+
+    params: Tree
+    optimizer: optax.OptState
+
+
+@dataclasses.dataclass(frozen=True)
+class Regression:
+    """Adam on `loss(params, minibatch)`, at a rate that moves linearly from start to end."""
+
+    loss: Callable[[Tree, Tree], Array]
+    learning_rate: tuple[float, float]
+
+    def init(self, params: Tree) -> State:
+        """The state before the first update."""
+        return State(params, optax.scale_by_adam().init(params))
+
+    def update(self, state: State, minibatches: Tree, progress: Array) -> tuple[State, Array]:
+        """One step for each of `minibatches` [M, N, ...]. Returns their mean loss too."""
+        start, end = self.learning_rate
+        rate = start + progress * (end - start)
+
+        def descend(state: State, minibatch: Tree) -> tuple[State, Array]:
+            loss, grads = jax.value_and_grad(self.loss)(state.params, minibatch)
+            steps, optimizer = optax.scale_by_adam().update(grads, state.optimizer)
+            params = jax.tree.map(lambda p, step: p - rate * step, state.params, steps)
+            return State(params, optimizer), loss
+
+        state, losses = jax.lax.scan(descend, state, minibatches)
+        return state, jnp.mean(losses)

@@ -1,0 +1,54 @@
+"""Splits a mesh into convex pieces, keeping any decomposition that it already has."""
+
+from collections.abc import Iterator
+
+import coacd
+import numpy as np
+import trimesh
+from scipy.spatial import ConvexHull
+
+from rma2_jax.scene.meshes import is_flat
+
+_MAX_GIVEN_PIECES = 256
+_MAX_PIECES = 32
+
+
+def convex_pieces(mesh: trimesh.Trimesh) -> list[np.ndarray]:
+    """Point sets whose hulls together fill `mesh`."""
+    shells = list(_closed_shells(mesh.faces))
+    if len(shells) <= _MAX_GIVEN_PIECES:
+        solids = [faces for faces in shells if not is_flat(mesh.vertices[np.unique(faces)])]
+        if solids and all(_is_convex(mesh.vertices[faces], mesh.scale) for faces in solids):
+            return [mesh.vertices[np.unique(faces)] for faces in solids]
+    coacd.set_log_level("off")
+    parts = coacd.run_coacd(
+        coacd.Mesh(mesh.vertices, mesh.faces),
+        max_convex_hull=_MAX_PIECES,
+        resolution=1000,
+        mcts_nodes=10,
+        mcts_iterations=40,
+        mcts_max_depth=2,
+    )
+    return [vertices for vertices, _ in parts if not is_flat(vertices)]
+
+
+def _closed_shells(faces: np.ndarray) -> Iterator[np.ndarray]:
+    """Cuts a list of faces wherever the faces so far form closed surfaces.
+
+    Files of convex pieces list them one after another, and pieces that touch share vertices, so
+    connectivity cannot part them. A closed surface runs along each edge once in each direction, so a
+    random weight per edge that changes sign with the direction sums to zero over it.
+    """
+    a, b = np.random.default_rng(0).integers(2**63, size=(2, faces.max() + 1), dtype=np.uint64)
+    following = np.roll(faces, 1, axis=1)
+    running = np.cumsum((a[faces] * b[following] - b[faces] * a[following]).sum(1))
+    return (shell for shell in np.split(faces, np.flatnonzero(running == 0) + 1) if len(shell))
+
+
+def _is_convex(triangles: np.ndarray, size: float) -> bool:
+    """Whether the triangles cover their hull and lie within 2% of `size` of it."""
+    hull = ConvexHull(triangles.reshape(-1, 3))
+    areas = trimesh.triangles.area(triangles)
+    probes = np.random.default_rng(0).choice(triangles.mean(1), 200, p=areas / areas.sum())
+    depths = -(probes @ hull.equations[:, :3].T + hull.equations[:, 3]).max(1)
+    return bool(areas.sum() > 0.9 * hull.area and depths.max() < 0.02 * size)

@@ -1,0 +1,72 @@
+"""The data that crosses the bridge: episodes go to the simulator and raw state comes back.
+
+Shapes are for one environment with K bodies; a batch adds leading axes. The tuples are pytrees and
+hold NumPy or JAX arrays alike. Quaternions are (w, x, y, z). A body's origin is its centre of mass.
+"""
+
+from typing import Any, NamedTuple
+
+from rma2_jax.scene import panda
+
+Array = Any  # NumPy's or JAX's: this package may not import the latter.
+
+
+class Bodies(NamedTuple):
+    """The free rigid bodies on the table."""
+
+    model: Array  # [K] index into the object set
+    scale: Array  # [K] multiplies the model's size
+    density: Array  # [K] kg/m³
+    friction: Array  # [K]
+    pose: Array  # [K, 7]
+
+
+class Noise(NamedTuple):
+    """Sensor biases that last for a whole episode."""
+
+    joints: Array  # [9]
+    position: Array  # [3]
+    rotation: Array  # [3] rotation vector
+
+
+class Episode(NamedTuple):
+    """Everything that determines an episode, apart from the actions."""
+
+    seed: Array  # [2] key data, from which the disturbances are drawn
+    joints: Array  # [9] start positions
+    bodies: Bodies
+    disturbance: Array  # [] m/s²
+    noise: Noise
+    goal: Any  # the task's own tuple of arrays, which the simulator never reads
+
+
+class RawState(NamedTuple):
+    """What the simulator reports after a reset or a step."""
+
+    joints: Array  # [9]
+    joint_velocities: Array  # [9]
+    finger_forces: Array  # [2, 3] newtons of contact on the left and right finger, hand frame
+    body_poses: Array  # [K, 7]
+    body_velocities: Array  # [K, 6] linear, then angular
+
+
+_ROBOT_WIDTH = 2 * panda.NUM_JOINTS + 6
+_BODY_WIDTH = 13
+
+
+def state_width(num_bodies: int) -> int:
+    """The length of one packed raw state."""
+    return _ROBOT_WIDTH + num_bodies * _BODY_WIDTH
+
+
+def unpack_state(packed: Array) -> RawState:
+    """Names the parts of packed states [..., width]. NumPy results are writable views."""
+    n, batch = panda.NUM_JOINTS, packed.shape[:-1]
+    bodies = packed[..., _ROBOT_WIDTH:].reshape(*batch, -1, _BODY_WIDTH)
+    return RawState(
+        joints=packed[..., :n],
+        joint_velocities=packed[..., n : 2 * n],
+        finger_forces=packed[..., 2 * n : _ROBOT_WIDTH].reshape(*batch, 2, 3),
+        body_poses=bodies[..., :7],
+        body_velocities=bodies[..., 7:],
+    )

@@ -1,0 +1,81 @@
+"""Reads users' mesh files, and refuses by name those that cannot be simulated."""
+
+import io
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import trimesh
+
+from rma2_jax.errors import InputError
+
+MAX_FACES = 2_000_000
+SIZE_RANGE = (0.003, 1.0)  # An object's longest side, in metres.
+_Y_UP_TO_Z_UP = trimesh.transformations.rotation_matrix(np.pi / 2, [1, 0, 0])
+
+
+def is_flat(points: np.ndarray) -> bool:
+    """Whether the points are over a thousand times longer than they are thick."""
+    centred = points - points.mean(0)
+    extents = np.ptp(centred @ np.linalg.eigh(centred.T @ centred)[1], axis=0)
+    return bool(extents.min() <= 1e-3 * extents.max())
+
+
+def read_mesh(path: Path) -> trimesh.Trimesh:
+    """All triangles of one file, z up, with coincident vertices merged and faces kept in order."""
+    kind, data = path.suffix[1:].lower(), path.read_bytes().removeprefix(b"\xef\xbb\xbf")
+    damaged = f"{path} is truncated or is not a valid {kind.upper()} file"
+    try:
+        loaded = trimesh.load_mesh(io.BytesIO(data), kind, process=False, skip_materials=True)
+    except Exception as error:  # The parsers raise whatever their first bad index leads to.
+        raise InputError(damaged) from error
+    if len(loaded.faces) == 0:
+        raise InputError(f"{path} has no triangles: it is empty, truncated or a point cloud")
+    if len(loaded.faces) > MAX_FACES:
+        raise InputError(f"{path} has {len(loaded.faces):,} triangles; the limit is {MAX_FACES:,}")
+    if loaded.faces.max() >= len(loaded.vertices) or not np.isfinite(loaded.vertices).all():
+        raise InputError(damaged)
+    mesh = trimesh.Trimesh(loaded.vertices, loaded.faces)
+    if _ends_early(kind, data, mesh):
+        raise InputError(damaged)
+    if is_flat(mesh.vertices):
+        raise InputError(f"{path} is flat: an object needs a volume")
+    return mesh.apply_transform(_Y_UP_TO_Z_UP) if kind == "glb" else mesh
+
+
+def _ends_early(kind: str, data: bytes, mesh: trimesh.Trimesh) -> bool:
+    """Whether a text format was cut inside its list of faces, which the parsers do not notice."""
+    if kind == "ply":
+        declared = re.search(rb"element face (\d+)", data)
+        return declared is not None and len(mesh.faces) < int(declared[1])
+    if kind == "obj" and not mesh.is_watertight:
+        # OBJ declares no counts. Open scans are ordinary, but they use nearly all their vertices.
+        faces = re.findall(rb"(?m)^f\s(.*)", data)
+        used = set(re.findall(rb"\s(\d+)", b" " + b" ".join(faces)))
+        listed = len(re.findall(rb"(?m)^v\s", data))
+        return bool(faces) and (len(faces[-1].split()) < 3 or 0 < len(used) < 0.9 * listed)
+    return False
+
+
+def read_object(name: str, paths: Sequence[Path], scale: float) -> list[trimesh.Trimesh]:
+    """The scaled meshes of one object. A mesh saved again in another format counts once."""
+    meshes: dict[Path, trimesh.Trimesh] = {}
+    for path in paths:
+        mesh = read_mesh(path).apply_scale(scale)
+        if not any(
+            seen.suffix != path.suffix
+            and np.allclose(mesh.bounds, other.bounds, rtol=0, atol=0.02 * mesh.scale)
+            for seen, other in meshes.items()
+        ):
+            meshes[path] = mesh
+    size = np.ptp(np.concatenate([mesh.bounds for mesh in meshes.values()]), axis=0).max()
+    if not SIZE_RANGE[0] <= size <= SIZE_RANGE[1]:
+        factor = 10.0 ** np.round(np.log10(0.08 / size))
+        raise InputError(
+            f"object {name} ({paths[0]}) is {size:.4g} m long, outside {SIZE_RANGE[0]} to "
+            f"{SIZE_RANGE[1]} m, so its units are probably not metres. Scale it with "
+            f"--object_scale: 0.001 for millimetres, and {factor:g} times its present scale "
+            f"would make it {size * factor:.2g} m"
+        )
+    return list(meshes.values())

@@ -1,0 +1,64 @@
+"""An object model: convex pieces, and what is computed from them once."""
+
+import dataclasses
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+
+class Grasps(NamedTuple):
+    """Parallel-jaw grasps in the model's frame, padded to a fixed count with repeats."""
+
+    centre: np.ndarray  # [..., 3] where the TCP goes, at scale 1
+    axis: np.ndarray  # [..., 3] along which the fingers close
+    approach: np.ndarray  # [..., 3] along which the fingers point
+    width: np.ndarray  # [...] between the two contacts, at scale 1
+    clear: np.ndarray  # [...] whether the open gripper fits there and the contacts face it
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Geometry:
+    """A solid made of convex pieces, in metres, with its centre of mass at the origin."""
+
+    vertices: np.ndarray  # [V, 3], piece after piece
+    faces: np.ndarray  # [F, 3]
+    piece_ends: np.ndarray  # [P] one past each piece's last vertex
+    origin: np.ndarray  # [3] the centre of mass in the frame of the source mesh
+    volume: np.ndarray  # []
+    inertia: np.ndarray  # [3, 3] at density 1
+    outline: np.ndarray  # [N, 3] a fixed number of extreme points
+    rest_quaternions: np.ndarray  # [R, 4] stable on a table; the first is reached from upright
+    rest_heights: np.ndarray  # [R] of the centre of mass
+    rest_tops: np.ndarray  # [R] of the highest point
+    grasps: Grasps  # [scales, grasps, ...]
+
+    @property
+    def pieces(self) -> list[np.ndarray]:
+        """The vertices of each convex piece."""
+        return np.split(self.vertices, self.piece_ends[:-1])
+
+    def save(self, path: Path) -> None:
+        """Writes a NumPy archive. `path` ends in .npz."""
+        arrays = dict(vars(self))
+        grasps = arrays.pop("grasps")
+        np.savez(path, **arrays, **grasps._asdict())
+
+    @classmethod
+    def load(cls, path: Path) -> "Geometry":
+        """Reads what `save` wrote."""
+        with np.load(path) as archive:
+            arrays = dict(archive)
+        grasps = Grasps(*(arrays.pop(name) for name in Grasps._fields))
+        return cls(**arrays, grasps=grasps)
+
+
+class ObjectModel(NamedTuple):
+    """One member of an object set."""
+
+    name: str
+    category: str
+    density: float  # kg/m³ before randomization
+    digest: str  # of the source's content
+    path: Path  # of its geometry in the cache
+    geometry: Geometry

@@ -1,0 +1,1 @@
+"""SAPIEN physics and the wrist camera, in worker processes. No JAX."""

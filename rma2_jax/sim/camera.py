@@ -1,0 +1,58 @@
+"""The wrist depth camera, by ray casting on the CPU."""
+
+import functools
+import itertools
+from collections.abc import Iterable
+
+import numpy as np
+import sapien
+
+from rma2_jax.scene import panda
+from rma2_jax.scene.model import Geometry
+from rma2_jax.scene.rays import RayCaster
+from rma2_jax.sim.robot import HAND_IN_LAST_LINK, box_pose, finger_pose
+
+CAMERA_IN_LAST_LINK = HAND_IN_LAST_LINK * sapien.Pose(panda.CAMERA_POSITION)
+# With z = 1, the distance along a ray is the z-depth.
+_RAYS = panda.camera_rays().reshape(-1, 3)
+_FINGER_STEPS = 4000  # per metre
+_CORNERS = np.array(list(itertools.product((-0.5, 0.5), repeat=3)))
+_QUADS = np.array(
+    [[0, 1, 3, 2], [4, 6, 7, 5], [0, 4, 5, 1], [2, 3, 7, 6], [0, 2, 6, 4], [1, 5, 7, 3]]
+)
+_TRIANGLES = np.concatenate([_QUADS[:, :3], _QUADS[:, [0, 2, 3]]])
+
+
+@functools.cache
+def _caster(geometry: Geometry) -> RayCaster:
+    return RayCaster(geometry.vertices, geometry.faces)
+
+
+def _cast(caster: RayCaster, camera_in_mesh: sapien.Pose, scale: float = 1.0) -> np.ndarray:
+    frame = camera_in_mesh.to_transformation_matrix() / np.float32(scale)
+    return caster.distances(frame[:3, 3], _RAYS @ frame[:3, :3].T)
+
+
+@functools.cache
+def _finger_depth(side: int, opening: int) -> np.ndarray:
+    """The fingers are fixed to the camera but for their opening, so each view is cast once."""
+    camera = finger_pose(side, opening / _FINGER_STEPS).inv() * sapien.Pose(panda.CAMERA_POSITION)
+    views = [
+        _cast(RayCaster(_CORNERS * box.size, _TRIANGLES), box_pose(box).inv() * camera)
+        for box in panda.FINGER_BOXES
+    ]
+    return np.min(views, axis=0)
+
+
+def render_depth(
+    camera: sapien.Pose, fingers: np.ndarray, bodies: Iterable[tuple[Geometry, float, sapien.Pose]]
+) -> np.ndarray:
+    """The z-depth [pixels, pixels] of the table, the fingers, and (geometry, scale, pose) bodies."""
+    frame = camera.to_transformation_matrix()
+    depth = frame[2, 3] / np.maximum(_RAYS @ -frame[2, :3], np.float32(1e-9))
+    for side, opening in enumerate(fingers.tolist()):
+        steps = round(min(max(0.0, opening), panda.FINGER_TRAVEL) * _FINGER_STEPS)
+        np.minimum(depth, _finger_depth(side, steps), out=depth)
+    for geometry, scale, pose in bodies:
+        np.minimum(depth, _cast(_caster(geometry), pose.inv() * camera, scale), out=depth)
+    return depth.clip(*panda.CAMERA_RANGE).reshape(panda.CAMERA_PIXELS, -1)

@@ -1,0 +1,91 @@
+"""What the vector env and its workers agree on: the set-up message and the shared memory."""
+
+import dataclasses
+import json
+import mmap
+
+import numpy as np
+
+from rma2_jax.scene import panda
+from rma2_jax.scene.episode import state_width
+
+ENVS_PER_SCENE = 8
+
+# A command is one byte, and the worker echoes it when it is done.
+READY, STEP, RESET = b"0", b"s", b"r"
+
+
+@dataclasses.dataclass(frozen=True)
+class Solver:
+    """PhysX's accuracy settings."""
+
+    position_iterations: int
+    velocity_iterations: int
+    contact_offset: float
+    # The temporal Gauss-Seidel solver and persistent contact manifolds, which need fewer iterations.
+    modern: bool
+    physics_hz: int = panda.PHYSICS_HZ
+
+
+SOLVERS = {
+    "fast": Solver(5, 0, 0.003, modern=True),
+    "reference": Solver(25, 1, 0.02, modern=False),
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class Setup:
+    """What a simulation is built from."""
+
+    num_envs: int
+    geometry_paths: list[str]
+    solver: Solver
+    depth: bool = False
+    num_bodies: int = 1
+
+    def to_json(self) -> str:
+        """One line of text."""
+        return json.dumps(dataclasses.asdict(self))
+
+    @classmethod
+    def from_json(cls, text: str | bytes) -> "Setup":
+        """Reads what `to_json` wrote."""
+        fields = json.loads(text)
+        return cls(**fields | {"solver": Solver(**fields["solver"])})
+
+    @property
+    def num_scenes(self) -> int:
+        """Scene s holds environments s, s + num_scenes, and so on, whatever the worker count."""
+        return -(-self.num_envs // ENVS_PER_SCENE)
+
+    @property
+    def record(self) -> np.dtype:
+        """One environment's share of the memory."""
+        k, pixels = self.num_bodies, panda.CAMERA_PIXELS if self.depth else 0
+        return np.dtype(
+            [
+                # Read by a reset.
+                ("reset", "i4"),
+                ("joints", "f4", (panda.NUM_JOINTS,)),
+                ("model", "i4", (k,)),
+                ("scale", "f4", (k,)),
+                ("density", "f4", (k,)),
+                ("friction", "f4", (k,)),
+                ("pose", "f4", (k, 7)),
+                # Read by a step.
+                ("targets", "f4", (panda.NUM_JOINTS,)),
+                ("forces", "f4", (k, 3)),
+                # Written by both.
+                ("state", "f4", (state_width(k),)),
+                ("depth", "f4", (pixels, pixels)),
+            ]
+        )
+
+    @property
+    def num_bytes(self) -> int:
+        """The size of the memory."""
+        return self.num_envs * self.record.itemsize
+
+    def map(self, descriptor: int) -> np.ndarray:
+        """The records [num_envs] that an open memory file holds."""
+        return np.frombuffer(mmap.mmap(descriptor, self.num_bytes), self.record)

@@ -1,0 +1,120 @@
+"""Builds the Panda as a PhysX articulation."""
+
+import math
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+import sapien
+from sapien import physx
+
+from rma2_jax.scene import panda
+from rma2_jax.sim.bodies import MassProperties
+
+
+def _turn(axis: int, angle: float) -> sapien.Pose:
+    quaternion = [math.cos(angle / 2), 0.0, 0.0, 0.0]
+    quaternion[1 + axis] = math.sin(angle / 2)
+    return sapien.Pose(q=quaternion)
+
+
+IDENTITY = sapien.Pose()
+HAND_IN_LAST_LINK = sapien.Pose([0, 0, panda.HAND_OFFSET]) * _turn(2, panda.HAND_YAW)
+# PhysX joints move about or along their frame's x.
+_X_TO_Z = _turn(1, -math.pi / 2)
+_X_TO_Y = _turn(2, math.pi / 2)
+
+
+def box_pose(box: panda.Box) -> sapien.Pose:
+    """A collision box's pose in its link."""
+    return sapien.Pose(box.centre) * _turn(0, box.roll)
+
+
+def finger_pose(side: int, opening: float) -> sapien.Pose:
+    """The pose in the hand of the left (0) or right (1) finger."""
+    return _turn(2, side * math.pi) * sapien.Pose([0, opening, panda.FINGER_OFFSET])
+
+
+def _joined(parts: Sequence[tuple[panda.Inertial, sapien.Pose]]) -> MassProperties:
+    """The mass properties of rigidly joined parts, by the parallel axis theorem."""
+    masses = [part.mass for part, _ in parts]
+    centres = np.array([(pose * sapien.Pose(part.centre)).p for part, pose in parts])
+    centre = np.average(centres, axis=0, weights=masses)
+    tensor = np.zeros((3, 3))
+    for (part, pose), arm in zip(parts, centres - centre, strict=True):
+        (xx, yy, zz), (xy, xz, yz) = part.moments, part.products
+        rotation = pose.to_transformation_matrix()[:3, :3]
+        tensor += rotation @ np.array([[xx, xy, xz], [xy, yy, yz], [xz, yz, zz]]) @ rotation.T
+        tensor += part.mass * (arm @ arm * np.eye(3) - np.outer(arm, arm))
+    return MassProperties.from_tensor(sum(masses), centre, tensor)
+
+
+def _boxes(
+    boxes: Iterable[panda.Box], material: physx.PhysxMaterial, frame: sapien.Pose = IDENTITY
+) -> list[physx.PhysxCollisionShape]:
+    shapes = []
+    for box in boxes:
+        shape = physx.PhysxCollisionShapeBox(np.array(box.size) / 2, material)
+        shape.local_pose = frame * box_pose(box)
+        shapes.append(shape)
+    return shapes
+
+
+def build_panda(
+    scene: sapien.Scene, base: sapien.Pose, groups: list[int]
+) -> physx.PhysxArticulation:
+    """Adds a Panda to `scene`. Its links are the base, seven of the arm, and the two fingers.
+
+    The hand is merged into the last arm link, which is exact and saves the solver a body. Links feel
+    no gravity, which is perfect gravity compensation.
+    """
+    surface = physx.PhysxMaterial(1.0, 1.0, 0.0)
+    rubber = physx.PhysxMaterial(panda.FINGER_FRICTION, panda.FINGER_FRICTION, 0.0)
+    root = physx.PhysxArticulationLinkComponent()
+    entities = [sapien.Entity().add_component(root)]
+    root.joint.type = "fixed"
+
+    def add_link(
+        parent: physx.PhysxArticulationLinkComponent,
+        kind: str,
+        origin: sapien.Pose,
+        axis: sapien.Pose,
+        limits: tuple[float, float],
+        parts: Sequence[tuple[panda.Inertial, sapien.Pose]],
+        shapes: Iterable[physx.PhysxCollisionShape],
+    ) -> physx.PhysxArticulationLinkComponent:
+        link = physx.PhysxArticulationLinkComponent(parent)
+        for shape in shapes:
+            shape.set_collision_groups(groups)
+            link.attach(shape)
+        _joined(parts).assign(link)
+        link.disable_gravity = True
+        entities.append(sapien.Entity().add_component(link))
+        joint = link.joint
+        joint.type, joint.pose_in_parent, joint.pose_in_child = kind, origin * axis, axis
+        joint.limit, joint.friction = np.array(limits), 0.0
+        joint.set_drive_properties(
+            panda.DRIVE_STIFFNESS, panda.DRIVE_DAMPING, panda.DRIVE_FORCE_LIMIT
+        )
+        return link
+
+    last = root
+    for arm in panda.ARM:
+        parts, shapes = [(arm.inertial, IDENTITY)], _boxes(arm.boxes, surface)
+        if arm is panda.ARM[-1]:
+            parts.append((panda.HAND_INERTIAL, HAND_IN_LAST_LINK))
+            shapes += _boxes(panda.HAND_BOXES, surface, HAND_IN_LAST_LINK)
+        origin = sapien.Pose(arm.origin) * _turn(0, arm.twist * math.pi / 2)
+        last = add_link(last, "revolute_unwrapped", origin, _X_TO_Z, arm.limits, parts, shapes)
+    for side in range(2):
+        shapes = _boxes(panda.FINGER_BOXES, rubber)
+        for shape in shapes:
+            shape.patch_radius = shape.min_patch_radius = panda.FINGER_PATCH_RADIUS
+        origin = HAND_IN_LAST_LINK * finger_pose(side, 0.0)
+        parts = [(panda.FINGER_INERTIAL, IDENTITY)]
+        add_link(last, "prismatic", origin, _X_TO_Y, (0.0, panda.FINGER_TRAVEL), parts, shapes)
+
+    entities[0].pose = base
+    for entity in entities:
+        scene.add_entity(entity)
+    root.articulation.sleep_threshold = 0.0
+    return root.articulation

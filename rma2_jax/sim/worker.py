@@ -1,0 +1,28 @@
+"""A simulator process: `python -m rma2_jax.sim.worker SOCKET MEMORY INDEX COUNT`.
+
+It reads its set-up from standard input and steps every COUNT-th scene, starting at INDEX. It ends
+when the socket closes, so it cannot outlive its trainer.
+"""
+
+import os
+import sys
+
+from rma2_jax.sim import protocol
+from rma2_jax.sim.world import World
+
+
+def serve(socket: int, memory: int, index: int, count: int) -> None:
+    """Answers commands until there are no more."""
+    setup = protocol.Setup.from_json(sys.stdin.read())
+    records, scenes = setup.map(memory), setup.num_scenes
+    worlds = [World(setup, records[scene::scenes]) for scene in range(index, scenes, count)]
+    handlers = {protocol.STEP: World.step, protocol.RESET: World.reset}
+    os.write(socket, protocol.READY)
+    while command := os.read(socket, 1):
+        for world in worlds:
+            handlers[command](world)
+        os.write(socket, command)
+
+
+if __name__ == "__main__":
+    serve(*map(int, sys.argv[1:]))

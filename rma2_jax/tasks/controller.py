@@ -1,0 +1,87 @@
+"""The Panda's kinematics, and the controller that turns an action into joint targets."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from rma2_jax.scene import panda
+from rma2_jax.tasks import frames
+from rma2_jax.tasks.frames import Frame
+
+ACTION_SIZE = 7
+_MAX_TRANSLATION = 0.1
+_MAX_ROTATION = 0.1
+_FINGER_TARGETS = (-0.01, panda.FINGER_TRAVEL)
+_DAMPING = 0.03
+_LOWER, _UPPER = np.array([link.limits for link in panda.ARM], np.float32).T
+_ORIGINS = np.array([link.origin for link in panda.ARM], np.float32)
+_TWISTS = np.array([link.twist for link in panda.ARM], np.float32)
+
+
+def _turn(x: Array, y: Array, angle: Array | float) -> tuple[Array, Array]:
+    cos, sin = jnp.cos(angle), jnp.sin(angle)
+    return cos * x + sin * y, cos * y - sin * x
+
+
+def kinematics(joints: Array) -> tuple[Frame, Array]:
+    """The TCP's frame, and the Jacobian [6, 7] of its linear and angular velocity in the world."""
+
+    def link(parent: Frame, row: tuple[Array, Array, Array]) -> tuple[Frame, tuple[Array, Array]]:
+        origin, twist, angle = row
+        position, (x, y, z) = parent.position + parent.to_world(origin), parent.axes
+        y, z = (1 - abs(twist)) * y + twist * z, (1 - abs(twist)) * z - twist * y
+        return Frame(position, jnp.stack([*_turn(x, y, angle), z])), (position, z)
+
+    base = Frame(jnp.array(panda.BASE_POSITION), jnp.eye(3))
+    last, (positions, axes) = jax.lax.scan(link, base, (_ORIGINS, _TWISTS, joints[:7]))
+    x, y, z = last.axes
+    position = last.position + (panda.HAND_OFFSET + panda.TCP_OFFSET) * z
+    jacobian = jnp.concatenate([jnp.cross(axes, position - positions), axes], -1).T
+    return Frame(position, jnp.stack([*_turn(x, y, panda.HAND_YAW), z])), jacobian
+
+
+def tcp_frame(joints: Array) -> Frame:
+    """The tool centre point, between the fingertips, with the hand's axes."""
+    return kinematics(joints)[0]
+
+
+def inverse_kinematics(joints: Array, target: Frame, iterations: int) -> Array:
+    """Arm joints [7] near `joints` that put the TCP at `target`, or as near to it as they can.
+
+    Damped least squares, Δq = Jᵀ(JJᵀ + λ²I)⁻¹e, which stays finite at a singularity.
+    """
+
+    def improve(_: Array, arm: Array) -> Array:
+        tcp, jacobian = kinematics(arm)
+        turn = jnp.cross(tcp.axes, target.axes).sum(0) / 2
+        error = jnp.concatenate([target.position - tcp.position, turn])
+        gram = (jacobian[:, None] * jacobian).sum(-1) + _DAMPING**2 * jnp.eye(6)
+        change = (jacobian * jnp.linalg.solve(gram, error)[:, None]).sum(0)
+        return jnp.clip(arm + change, _LOWER, _UPPER)
+
+    return jax.lax.fori_loop(0, iterations, improve, joints[:7])
+
+
+def joint_targets(joints: Array, action: Array) -> Array:
+    """Drive targets [9] for an action in [-1, 1]⁷: ManiSkill's `pd_ee_delta_pose`.
+
+    The action is a translation and a rotation vector, both in the TCP's frame and relative to its
+    present pose, then the finger opening.
+    """
+    action, tcp = jnp.clip(action, -1.0, 1.0), tcp_frame(joints)
+    rotation = action[3:6] / jnp.maximum(frames.norm(action[3:6]), 1.0) * _MAX_ROTATION
+    target = Frame(
+        tcp.position + tcp.to_world(action[:3] * _MAX_TRANSLATION),
+        frames.rotate(frames.quaternion(tcp.to_world(rotation)), tcp.axes),
+    )
+    low, high = _FINGER_TARGETS
+    opening = low + (action[6] + 1) / 2 * (high - low)
+    return jnp.concatenate([inverse_kinematics(joints, target, 2), jnp.full(2, opening)])
+
+
+def fine_action(output: Array) -> Array:
+    """The action for a policy's output: gentler near zero, and slower to tilt the gripper."""
+    output = jnp.clip(output, -1.0, 1.0)
+    translation = output[:3] * (0.15 + 0.85 * output[:3] ** 2)
+    return jnp.concatenate([translation, 0.3 * output[3:5], output[5:]])

@@ -1,0 +1,66 @@
+"""What every task shares about the gripper: its senses, its grasp, and the disturbance on it."""
+
+import math
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from rma2_jax.scene import panda
+from rma2_jax.scene.episode import Episode, Noise, RawState
+from rma2_jax.tasks import controller, frames
+from rma2_jax.tasks.frames import Frame
+
+_MIN_FORCE = 0.5  # newtons: above what a finger's own inertia can cause
+_DISTURBANCE_DECAY = 0.8
+_DISTURBANCE_CHANCE = 0.1
+
+
+def is_grasping(state: RawState, degrees: float) -> Array:
+    """Whether contact pushes each finger within `degrees` of its opening direction."""
+    outward = state.finger_forces[:, 1] * jnp.array([1.0, -1.0])
+    force = frames.norm(state.finger_forces)
+    return jnp.all((force >= _MIN_FORCE) & (outward >= force * math.cos(math.radians(degrees))))
+
+
+def disturb(
+    masses: Array, episode: Episode, state: RawState, previous: Array, step: Array
+) -> tuple[Array, Array]:
+    """This step's disturbance [3] in m/s², and the forces [K, 3] that it puts on a held object.
+
+    It decays each step, and now and then is redrawn in a uniform direction.
+    """
+    key = jax.random.fold_in(jax.random.wrap_key_data(episode.seed), step)
+    chance, height, turn = jax.random.uniform(key, (3,))
+    z, angle = 2 * height - 1, 2 * jnp.pi * turn
+    radius = jnp.sqrt(1 - z**2)
+    drawn = episode.disturbance * jnp.array([radius * jnp.cos(angle), radius * jnp.sin(angle), z])
+    disturbance = jnp.where(chance < _DISTURBANCE_CHANCE, drawn, _DISTURBANCE_DECAY * previous)
+    return disturbance, is_grasping(state, 85) * masses[:, None] * disturbance
+
+
+def agent_features(state: RawState, noise: Noise) -> Array:
+    """Biased joint positions, joint velocities, the TCP's pose, and its velocity in its own frame."""
+    tcp, jacobian = controller.kinematics(state.joints)
+    velocity = tcp.to_local((jacobian * state.joint_velocities[:7]).sum(1).reshape(2, 3))
+    parts = (state.joints + noise.joints, state.joint_velocities, *tcp, velocity)
+    return jnp.concatenate([part.ravel() for part in parts])
+
+
+def offset_features(tcp: Frame, offset: Array) -> Array:
+    """A world offset in the gripper's frame, as it is and with its last few centimetres magnified."""
+    local = tcp.to_local(offset)
+    return jnp.concatenate([local, jnp.tanh(20 * local)])
+
+
+def depth_features(depth: Array, tcp: Frame) -> Array:
+    """Two channels [pixels, pixels, 2] of order one: nearness, and height above the table.
+
+    The height follows from the image and the robot's own pose. It is zero on the table, so objects
+    stand out however the camera is held.
+    """
+    camera = jnp.array(panda.CAMERA_POSITION) - jnp.array([0, 0, panda.TCP_OFFSET])
+    camera_height = tcp.position[2] + frames.dot(camera, tcp.axes[:, 2])
+    height = camera_height + depth * frames.dot(jnp.asarray(panda.camera_rays()), tcp.axes[:, 2])
+    nearness = jnp.log(0.15 / jnp.minimum(depth, 0.5))
+    return jnp.stack([nearness, jnp.tanh(40 * height) * (depth < 1.0)], -1)

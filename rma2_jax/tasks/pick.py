@@ -1,0 +1,263 @@
+"""Pick and place: bring an object's centre of mass to a point, and hold still."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from rma2_jax.scene import grasps as grasp_search
+from rma2_jax.scene import panda
+from rma2_jax.scene.episode import Bodies, Episode, RawState
+from rma2_jax.scene.model import Grasps, ObjectModel
+from rma2_jax.tasks import controller, frames, gripper
+from rma2_jax.tasks.base import Observation, Physics
+from rma2_jax.tasks.frames import Frame
+
+GOAL_RADIUS = 0.025
+STILL_SPEED = 0.2
+_TALL = 0.15
+_HOME = np.pi * np.array([0, 1 / 8, 0, -5 / 8, 0, 3 / 4, 1 / 4], np.float32)
+_HIGH_HOME = np.pi * np.array([0, 0, 0, -2 / 3, 0, 2 / 3, 1 / 4], np.float32)
+_GOAL_DRAWS = 8  # All lie within 0.05 of the object less than once in 10¹² episodes.
+_TOP_DOWN = np.diag([1.0, -1.0, -1.0]).astype(np.float32)
+# Directions of the gripper's frame along which the teacher is told the object's reach.
+_DIRECTIONS = np.array(
+    [(np.cos(a), np.sin(a), 0) for a in np.arange(6) * np.pi / 6]
+    + [(0, 0, 1), (0.7, 0, 0.7), (-0.7, 0, 0.7), (0, 0.7, 0.7), (0, -0.7, 0.7)],
+    np.float32,
+)
+
+
+class Goal(NamedTuple):
+    """Where the object must go, and what is known of it at this episode's scale."""
+
+    position: Array  # [3]
+    mass: Array
+    outline: Array  # [N, 3]
+    grasps: Grasps  # [G, ...]
+
+
+class _Shape(NamedTuple):
+    """One row of the table of models."""
+
+    density: Array
+    volume: Array
+    outline: Array
+    rest_quaternions: Array
+    rest_heights: Array
+    rest_tops: Array
+    grasps: Grasps
+
+
+class _Aim(NamedTuple):
+    """The grasp that is easiest to reach from where the gripper is."""
+
+    index: Array
+    distance: Array
+    angle: Array  # The gripper must turn by this much, from 0 to π/2.
+
+
+def _falloff(x: Array) -> Array:
+    return 1 - jnp.tanh(x)
+
+
+def _aim(tcp: Frame, pose: Array, grasps: Grasps) -> _Aim:
+    undo = pose[3:] * jnp.array([1.0, -1.0, -1.0, -1.0])
+    point, x, y, z = frames.rotate(undo, jnp.vstack([tcp.position - pose[:3], tcp.axes]))
+    centre, axis, approach = map(jnp.asarray, grasps[:3])
+    distance = frames.norm(centre - point)
+    angle = jnp.arctan2(abs(frames.dot(axis, x)), abs(frames.dot(axis, y)))
+    index = jnp.argmin(distance + 0.04 * angle + 0.3 * (1 - frames.dot(approach, z)))
+    return _Aim(index, distance[index], angle[index])
+
+
+class Pick:
+    """ManiSkill's `PickCube` for the cube, and its `PickSingle` for every other object set."""
+
+    def __init__(self, models: Sequence[ObjectModel], reward: str = "shaped") -> None:
+        self.models = models
+        self._is_cube = [model.name for model in models] == ["cube"]
+        self._terms = {"shaped": self._shaped_terms, "paper": self._paper_terms}[reward]
+        rows = [
+            _Shape(np.float32(m.density), *(getattr(m.geometry, f) for f in _Shape._fields[1:]))
+            for m in models
+        ]
+        self._shapes = jax.tree.map(lambda *column: np.stack(column), *rows)
+
+    def sample(self, key: Array, model: Array, physics: Physics, assist: Array) -> Episode:
+        """The object rests anywhere in a 20 cm square. An assisted start has it in the gripper."""
+        shape = jax.tree.map(lambda column: jnp.asarray(column)[model], self._shapes)
+        seed, joint_key, key = jax.random.split(key, 3)
+        draws = jax.random.uniform(key, (_GOAL_DRAWS + 5, 3))
+        (x, y, turn), (resting, assisted, _), goal_draws = draws[0], draws[1], draws[5:]
+        scale, density = physics.scale, physics.density * shape.density
+
+        rest = (resting * len(shape.rest_heights)).astype(int)
+        position = jnp.array([0.2 * x - 0.1, 0.2 * y - 0.1, scale * shape.rest_heights[rest]])
+        rotation = frames.compose(frames.yaw(2 * jnp.pi * turn), shape.rest_quaternions[rest])
+        home = jnp.where(scale * shape.rest_tops[rest] > _TALL, _HIGH_HOME, _HOME)
+        arm = home + 0.02 * jax.random.normal(joint_key, home.shape)
+        start = jnp.append(arm, jnp.full(2, panda.FINGER_TRAVEL)), jnp.append(position, rotation)
+
+        nearest = jnp.argmin(abs(jnp.array(grasp_search.SCALES) - scale))
+        grasps = jax.tree.map(lambda by_scale: by_scale[nearest], shape.grasps)
+        goal = Goal(
+            self._goal_position(position, goal_draws),
+            density * shape.volume * scale**3,
+            scale * shape.outline,
+            grasps._replace(centre=scale * grasps.centre, width=scale * grasps.width),
+        )
+        *held, possible = _held_start(arm, position, shape.rest_quaternions[0], goal, draws[2:5])
+        joints, pose = (
+            jnp.where(possible & (assisted < assist), *pair)
+            for pair in zip(held, start, strict=True)
+        )
+        body = Bodies(model, scale, density, physics.friction, pose)
+        return Episode(
+            seed=jax.random.key_data(seed),
+            joints=joints,
+            bodies=jax.tree.map(lambda value: value[None], body),
+            disturbance=physics.disturbance,
+            noise=physics.noise,
+            goal=goal,
+        )
+
+    def _goal_position(self, start: Array, draws: Array) -> Array:
+        half_area = jnp.array([0.1, 0.1] if self._is_cube else [0.15, 0.25])
+        height = jnp.minimum(start[2] + 0.5 * draws[:, 2:], jnp.inf if self._is_cube else 0.5)
+        goals = jnp.hstack([(2 * draws[:, :2] - 1) * half_area, height])
+        return goals[jnp.argmax(frames.norm(goals - start) > 2 * GOAL_RADIUS)]
+
+    def observe(self, episode: Episode, state: RawState) -> Observation:
+        """Offsets are in the gripper's frame. Deployable ones use the object's biased position."""
+        tcp, pose, goal = controller.tcp_frame(state.joints), state.body_poses[0], episode.goal
+        seen = pose[:3] + episode.noise.position
+        aim, grasping = _aim(tcp, pose, goal.grasps), gripper.is_grasping(state, 72)
+        to_goal = frames.norm(goal.position - pose[:3])
+        return {
+            "agent": gripper.agent_features(state, episode.noise),
+            "object": jnp.concatenate(
+                [
+                    gripper.offset_features(tcp, seen - tcp.position),
+                    gripper.offset_features(tcp, goal.position - seen),
+                    seen[2:],
+                ]
+            ),
+            "goal": gripper.offset_features(tcp, goal.position - tcp.position),
+            "privileged": _privileged(episode, state, tcp, aim, grasping),
+            "progress": jnp.hstack(
+                [
+                    _falloff(10 * aim.distance),
+                    aim.angle,
+                    _falloff(jnp.array([3, 10, 25]) * to_goal),
+                    self.success(episode, state),
+                    jnp.log(goal.mass),
+                    jnp.tanh(3 * tcp.to_local(state.body_velocities[0, :3])),
+                ]
+            ),
+        }
+
+    def success(self, episode: Episode, state: RawState) -> Array:
+        """The centre of mass is within 2.5 cm of the goal, and no arm joint exceeds 0.2 rad/s."""
+        placed = frames.norm(episode.goal.position - state.body_poses[0, :3]) <= GOAL_RADIUS
+        return placed & (abs(state.joint_velocities[:7]).max() <= STILL_SPEED)
+
+    def masses(self, episode: Episode) -> Array:
+        """The object's mass, as a vector of one."""
+        return episode.goal.mass[None]
+
+    def rewards(self, episode: Episode, state: RawState) -> dict[str, Array]:
+        """Success pays 1, in place of the terms that lead to it."""
+        success = self.success(episode, state)
+        terms = self._terms(episode.goal, state, controller.tcp_frame(state.joints))
+        return {name: term * ~success for name, term in terms.items()} | {"success": 1.0 * success}
+
+    def _shaped_terms(self, goal: Goal, state: RawState, tcp: Frame) -> dict[str, Array]:
+        aim = _aim(tcp, state.body_poses[0], goal.grasps)
+        to_goal = frames.norm(goal.position - state.body_poses[0, :3])
+        held = gripper.is_grasping(state, 72) * _falloff(10 * aim.distance)
+        still = _falloff(jnp.linalg.norm(state.joint_velocities[:7]))
+        terms = {
+            "reach": _falloff(5 * aim.distance) + _falloff(30 * aim.distance) / 2,
+            "align": (1 - aim.angle / (jnp.pi / 2) + _falloff(3 * aim.angle)) / 2,
+            "tilt": -1.5 * jnp.linalg.norm(tcp.axes[2, :2]) * (1 - 0.7 * held),
+            "grasp": held / 2,
+            "carry": held * (2 * _falloff(3 * to_goal) + _falloff(10 * to_goal)),
+            "settle": held * _falloff(25 * to_goal) * (1 + still),
+        }
+        return {name: term / 8.5 for name, term in terms.items()}
+
+    def _paper_terms(self, goal: Goal, state: RawState, tcp: Frame) -> dict[str, Array]:
+        to_object = frames.norm(state.body_poses[0, :3] - tcp.position)
+        to_goal = frames.norm(goal.position - state.body_poses[0, :3])
+        if self._is_cube:
+            rate, bonus, total = 5, 1, 5
+        else:
+            rate, bonus, total = 3, 3, 10
+            to_object = jnp.maximum(to_object - frames.norm(jnp.ptp(goal.outline, axis=0)), 0.0)
+        grasp = gripper.is_grasping(state, 30) * bonus / total
+        carry = grasp * _falloff(rate * to_goal)
+        return {"reach": _falloff(rate * to_object) / total, "grasp": grasp, "carry": carry}
+
+
+def _privileged(episode: Episode, state: RawState, tcp: Frame, aim: _Aim, grasping: Array) -> Array:
+    """Hidden quantities, in forms that an adapter can hope to infer.
+
+    No camera can tell a symmetric object's rotation matrix, so the biased orientation enters only
+    through the object's reach and its nearest grasp. Mass cannot be felt until the object is held.
+    """
+    pose, goal = state.body_poses[0], episode.goal
+    rotation = frames.compose(frames.quaternion(episode.noise.rotation), pose[3:])
+    in_gripper = Frame(pose[:3], tcp.to_local(frames.rotate(rotation, jnp.eye(3))))
+    reach = frames.dot(in_gripper.to_local(jnp.asarray(_DIRECTIONS))[:, None], goal.outline)
+    offset = tcp.to_local(pose[:3] - tcp.position) + in_gripper.to_world(
+        goal.grasps.centre[aim.index]
+    )
+    x, y, _ = in_gripper.to_world(goal.grasps.axis[aim.index])
+    return jnp.hstack(
+        [
+            reach.max(1),
+            reach.min(1),
+            offset,
+            jnp.tanh(30 * offset),
+            y * y - x * x,
+            2 * x * y,
+            jnp.tanh(8 * x * y),
+            goal.grasps.width[aim.index],
+            episode.bodies.friction,
+            grasping,
+            grasping * jnp.sqrt(goal.mass),
+            jnp.tanh(state.finger_forces.ravel() / 20),
+        ]
+    )
+
+
+def _held_start(
+    arm: Array, position: Array, resting: Array, goal: Goal, draws: Array
+) -> tuple[Array, Array, Array]:
+    """Joints and object pose with the gripper at a grasp, and whether that grasp is a usable one.
+
+    Half of these starts are on the table at `position`, and half are in the air near the goal.
+    """
+    (which, turn, lifted), offset, (spread, flipped, _) = draws
+    index = (which * grasp_search.NUM_UPRIGHT).astype(int)
+    grasp = jax.tree.map(lambda column: column[index], goal.grasps)
+    axis = frames.rotate(resting, grasp.axis)
+    heading = 2.4 * (turn - 0.5)
+    facing = heading + jnp.where(flipped < 0.5, jnp.pi, -jnp.pi) / 2 - jnp.arctan2(axis[1], axis[0])
+    rotation = frames.compose(frames.yaw(facing), resting)
+    centre = frames.rotate(rotation, grasp.centre)
+
+    aloft = goal.position + 0.15 * spread * (2 * offset - 1)
+    aloft = aloft.at[2].set(jnp.clip(aloft[2], position[2] + 0.005, 0.45 - centre[2]))
+    position = jnp.where(lifted < 0.5, aloft, position)
+    target = Frame(position + centre, frames.rotate(frames.yaw(heading), jnp.asarray(_TOP_DOWN)))
+    arm = controller.inverse_kinematics(arm, target, 8)
+    reached = frames.norm(controller.tcp_frame(arm).position - target.position) < 0.001
+    opening = grasp.width / 2 + jnp.where(lifted < 0.5, 0.0005, 0.01 * spread)
+    joints = jnp.append(arm, jnp.full(2, jnp.minimum(opening, panda.FINGER_TRAVEL)))
+    fits = grasp.clear & (grasp.width < 2 * panda.FINGER_TRAVEL)
+    return joints, jnp.append(position, rotation), reached & fits

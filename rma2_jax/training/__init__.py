@@ -1,0 +1,1 @@
+"""Methods, rollouts, the training phases, evaluation and the files of a run."""

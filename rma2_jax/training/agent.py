@@ -1,0 +1,158 @@
+"""Wires a method's networks to the observation groups. Arrays have a leading batch axis."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from rma2_jax.learning import networks
+from rma2_jax.learning.losses import Gaussian
+from rma2_jax.learning.normalizer import Normalizer
+from rma2_jax.scene.model import ObjectModel
+from rma2_jax.tasks.base import Observation
+from rma2_jax.tasks.controller import ACTION_SIZE, fine_action
+from rma2_jax.training.config import Config
+from rma2_jax.training.methods import METHODS
+
+Tree = Any
+_NOT_VECTORS = ("identity", "depth")
+
+
+class Vocabulary(NamedTuple):
+    """The names behind the rows of the two dictionaries, sorted."""
+
+    categories: list[str]
+    instances: list[str]
+
+    @classmethod
+    def of(cls, models: Sequence[ObjectModel]) -> "Vocabulary":
+        """The names in a training set."""
+        return cls(sorted({m.category for m in models}), sorted(m.name for m in models))
+
+    def identities(self, models: Sequence[ObjectModel]) -> np.ndarray:
+        """Each model's (category, instance) rows, with -1 for a name never trained on."""
+        categories, instances = ({name: i for i, name in enumerate(names)} for names in self)
+        rows = [(categories.get(m.category, -1), instances.get(m.name, -1)) for m in models]
+        return np.array(rows, np.int32)
+
+
+class Weights(NamedTuple):
+    """Everything that acting needs."""
+
+    normalizers: dict[str, Normalizer]
+    policy: Tree  # `actor`, and `encoder` if the method has one
+    adapter: Tree
+
+    def normalize(self, observation: Observation) -> Observation:
+        """The networks' inputs. Identity and depth pass unchanged."""
+        return observation | {g: n.normalize(observation[g]) for g, n in self.normalizers.items()}
+
+
+class Decision(NamedTuple):
+    """One step of acting."""
+
+    inputs: Observation  # normalized
+    history: Array  # [B, H, features], ending with this step
+    output: Array  # the policy's own draw
+    log_prob: Array
+    action: Array  # for the controller
+
+
+def _join(inputs: Observation, groups: Sequence[str], *extra: Array) -> Array:
+    return jnp.concatenate([*(inputs[g] for g in groups if g not in _NOT_VECTORS), *extra], -1)
+
+
+class Agent:
+    """The networks of one run, as pure functions of their parameters."""
+
+    def __init__(self, config: Config, vocabulary: Vocabulary) -> None:
+        self.method, self.vocabulary = METHODS[config.method], vocabulary
+        self._history_length = config.adapter_history
+        self._actor = networks.Actor(
+            config.hidden, ACTION_SIZE, config.initial_std, config.min_std, config.activation
+        )
+        self._critic = networks.Mlp(config.hidden, 1, 0.1, config.activation)
+        self._encoder = networks.Encoder(
+            config.encoder_hidden, config.latent_size, *map(len, vocabulary), config.embedding_size
+        )
+        self._adapter = networks.Adapter(config.adapter_hidden, config.latent_size)
+
+    def init(self, key: Array, example: Observation) -> tuple[Weights, Tree]:
+        """Fresh weights, and the critic's parameters, for observations shaped like `example`."""
+        method, keys = self.method, jax.random.split(key, 4)
+        policy, adapter = {}, {}
+        if method.encoder:
+            policy["encoder"] = self._encoder.init(keys[0], *self._encoder_inputs(example))
+        features = _join(example, method.actor, self.encode(policy, example))
+        policy["actor"] = self._actor.init(keys[1], features)
+        if method.adapter:
+            history = self.empty_history(example)
+            adapter = self._adapter.init(keys[2], history, self.image(example))
+        normalizers = {g: Normalizer.create(example[g].shape[1:]) for g in method.critic}
+        critic = self._critic.init(keys[3], _join(example, method.critic))
+        return Weights(normalizers, policy, adapter), critic
+
+    def _encoder_inputs(self, inputs: Observation) -> tuple[Array, Array | None]:
+        groups = self.method.encoder
+        return _join(inputs, groups), inputs["identity"] if "identity" in groups else None
+
+    def encode(self, policy: Tree, inputs: Observation) -> Array:
+        """The true z, which has no width for a method with no encoder."""
+        if not self.method.encoder:
+            return inputs["agent"][..., :0]
+        return jnp.asarray(self._encoder.apply(policy["encoder"], *self._encoder_inputs(inputs)))
+
+    def estimate(self, adapter: Tree, history: Array, image: Array | None) -> Array:
+        """The adapter's estimate of z."""
+        return jnp.asarray(self._adapter.apply(adapter, history, image))
+
+    def distribution(self, policy: Tree, inputs: Observation, z: Array | None = None) -> Gaussian:
+        """The policy, given `z` or else the true one."""
+        z = self.encode(policy, inputs) if z is None else z
+        return Gaussian(*self._actor.apply(policy["actor"], _join(inputs, self.method.actor, z)))
+
+    def value(self, critic: Tree, inputs: Observation) -> Array:
+        """The critic's standardized value."""
+        return jnp.asarray(self._critic.apply(critic, _join(inputs, self.method.critic)))[..., 0]
+
+    def image(self, inputs: Observation) -> Array | None:
+        """The depth group, if the adapter may see it."""
+        return inputs["depth"] if "depth" in self.method.adapter else None
+
+    def empty_history(self, example: Observation) -> Array:
+        """The history before an episode's first step."""
+        batch = len(example["agent"])
+        row = _join(example, self.method.adapter, jnp.zeros((batch, ACTION_SIZE)))
+        return jnp.zeros((batch, self._history_length, row.shape[-1]))
+
+    def act(
+        self,
+        weights: Weights,
+        observation: Observation,
+        history: Array,
+        last_action: Array,
+        key: Array,
+        latent: str,
+        temperature: float,
+    ) -> Decision:
+        """Acts on the z that `latent` names, with the action noise multiplied by `temperature`."""
+        inputs = weights.normalize(observation)
+        row = _join(inputs, self.method.adapter, 3 * last_action)
+        history = jnp.concatenate([history[:, 1:], row[:, None]], 1)
+
+        def estimated() -> Array:
+            return self.estimate(weights.adapter, history, self.image(inputs))
+
+        z = {
+            "estimated": estimated,
+            "true": lambda: self.encode(weights.policy, inputs),
+            "zero": lambda: jnp.zeros_like(self.encode(weights.policy, inputs)),
+            "shuffled": lambda: jnp.roll(estimated(), 1, axis=0),
+        }[latent]()
+        distribution = self.distribution(weights.policy, inputs, z)
+        output = distribution.sample(key, temperature)
+        action = jax.vmap(fine_action)(output)
+        return Decision(inputs, history, output, distribution.log_prob(output), action)

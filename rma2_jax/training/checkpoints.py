@@ -1,0 +1,114 @@
+"""Checkpoints on disk: arrays and JSON, written by Orbax. Loading one runs no code."""
+
+import dataclasses
+import importlib.metadata
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from orbax.checkpoint import v1 as ocp
+
+from rma2_jax.errors import InputError
+from rma2_jax.training.agent import Vocabulary
+from rma2_jax.training.config import Config
+
+FORMAT_VERSION = 1
+_KEPT = 2
+_LIBRARIES = ("rma2-jax", "jax", "flax", "optax", "orbax-checkpoint", "sapien", "numpy")
+
+Tree = Any
+
+
+@dataclasses.dataclass
+class Progress:
+    """How far a run has come. The dictionaries are by phase."""
+
+    updates: int = 0
+    steps: dict[str, int] = dataclasses.field(default_factory=dict)
+    episodes: dict[str, int] = dataclasses.field(default_factory=dict)
+    wall_time: float = 0.0
+
+
+@dataclasses.dataclass(frozen=True)
+class Checkpoint:
+    """All that evaluating or resuming a run needs, but for its meshes."""
+
+    config: Config
+    vocabulary: Vocabulary
+    objects_digest: str
+    progress: Progress
+    arrays: dict[str, np.ndarray]
+
+    def restore(self, template: Tree) -> Tree:
+        """The arrays, arranged as `template` is."""
+        leaves = [self.arrays[name] for name in _by_name(template)]
+        return jax.device_put(jax.tree.unflatten(jax.tree.structure(template), leaves))
+
+
+def _by_name(tree: Tree) -> dict[str, Any]:
+    leaves = jax.tree.leaves_with_path(tree)
+    return {jax.tree_util.keystr(path, simple=True, separator="-"): leaf for path, leaf in leaves}
+
+
+def flatten(tree: Tree) -> dict[str, np.ndarray]:
+    """A tree's arrays on the host, by path."""
+    return {name: np.asarray(leaf) for name, leaf in _by_name(tree).items()}
+
+
+def _folder(workdir: Path) -> Path:
+    return workdir.resolve() / "checkpoints"
+
+
+def save(workdir: Path, checkpoint: Checkpoint) -> None:
+    """Adds a checkpoint, and only then drops the oldest."""
+    run = {
+        "format_version": FORMAT_VERSION,
+        "config": dataclasses.asdict(checkpoint.config),
+        "vocabulary": checkpoint.vocabulary._asdict(),
+        "objects_digest": checkpoint.objects_digest,
+        "progress": dataclasses.asdict(checkpoint.progress),
+        "versions": {name: importlib.metadata.version(name) for name in _LIBRARIES},
+    }
+    with ocp.training.Checkpointer(
+        _folder(workdir),
+        preservation_policy=ocp.training.preservation_policies.LatestN(_KEPT),
+        cleanup_tmp_directories=True,
+    ) as checkpointer:
+        checkpointer.save_checkpointables(
+            checkpoint.progress.updates, {"arrays": checkpoint.arrays}, custom_metadata=run
+        )
+
+
+def load(workdir: Path) -> Checkpoint | None:
+    """The newest complete checkpoint, if there is one. It changes no file."""
+    numbered = [path for path in _folder(workdir).glob("*") if path.name.isdecimal()]
+    if not numbered:
+        return None
+    path = max(numbered, key=lambda path: int(path.name))
+    try:
+        run: Any = ocp.checkpointables_metadata(path).custom_metadata
+        if (version := run["format_version"]) > FORMAT_VERSION:
+            raise InputError(
+                f"{path} has checkpoint format {version}, and this release reads up to "
+                f"{FORMAT_VERSION}: upgrade rma2-jax"
+            )
+        arrays: Any = ocp.load_checkpointables(path)["arrays"]
+    except InputError:
+        raise
+    except Exception as error:  # Orbax and TensorStore raise many kinds.
+        raise InputError(f"{path} is damaged: move it away to use the one before it") from error
+    return Checkpoint(
+        Config.from_json(run["config"]),
+        Vocabulary(**run["vocabulary"]),
+        run["objects_digest"],
+        Progress(**run["progress"]),
+        arrays,
+    )
+
+
+def require(workdir: Path) -> Checkpoint:
+    """The newest checkpoint, which must exist."""
+    if (checkpoint := load(workdir)) is None:
+        raise InputError(f"{workdir} holds no checkpoint; rma2-train writes them")
+    return checkpoint

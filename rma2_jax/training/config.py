@@ -1,0 +1,160 @@
+"""The settings of a run and of an evaluation. Each field is also a flag of the same name."""
+
+import dataclasses
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from rma2_jax.errors import InputError, check_choice
+from rma2_jax.goals.fixed import GOALS
+from rma2_jax.goals.ranges import RANGES
+from rma2_jax.learning.networks import ACTIVATIONS
+from rma2_jax.scene import object_sets
+from rma2_jax.sim.protocol import SOLVERS
+from rma2_jax.tasks import REWARDS, TASKS
+from rma2_jax.training.methods import METHODS
+
+LATENTS = ("estimated", "true", "zero", "shuffled")
+_SEEDS = (0, 2**31 - 1)
+_RATES = (1e-8, 0.1)
+_WIDTHS = (1, 4096)
+_SCALES = (1e-6, 1e6)
+_EPISODES = (1, 1_000_000)
+_MAX_ROLLOUT = 1_000_000
+
+
+def _setting(
+    default: Any, text: str, bounds: tuple[float, float] | None = None, of: Iterable[str] = ()
+) -> Any:
+    return dataclasses.field(default=default, metadata={"help": text, "bounds": bounds, "of": of})
+
+
+def _validate(settings: Any) -> None:
+    for field in dataclasses.fields(settings):
+        value, bounds = getattr(settings, field.name), field.metadata["bounds"]
+        if value is None:
+            continue
+        if field.metadata["of"]:
+            check_choice(field.name, value, field.metadata["of"])
+        values = value if isinstance(value, tuple) else (value,)
+        if bounds and not (values and all(bounds[0] <= v <= bounds[1] for v in values)):
+            raise InputError(
+                f"--{field.name}={as_text(value)} is out of range: {bounds[0]:,} to {bounds[1]:,}"
+            )
+
+
+def as_text(value: Any) -> str:
+    """A setting as it is written in a flag."""
+    return ",".join(map(str, value)) if isinstance(value, tuple) else str(value)
+
+
+@dataclasses.dataclass(frozen=True)
+class Config:
+    """What determines a run's result. These defaults suit a set of objects; see `resolve`."""
+
+    task: str = _setting("pick", "The task.", of=TASKS)
+    objects: str = _setting("cube", "cube, shapes, ycb, egad, or a folder of meshes.")
+    object_scale: float = _setting(1.0, "Multiplies mesh lengths: 0.001 for millimetres.", _SCALES)
+    method: str = _setting("rma2", "The method.", of=METHODS)
+    goals: str = _setting("fixed", "Where goals come from.", of=GOALS)
+    seed: int = _setting(0, "Seeds the weights, the episodes and the exploration.", _SEEDS)
+    steps: int = _setting(5_000_000, "Environment steps of phase 1.", (1, 10**10))
+    adapter_steps: int = _setting(800_000, "Environment steps of phase 2.", (1, 10**10))
+    num_envs: int = _setting(128, "Environments stepped together.", (1, 4096))
+    eval_episodes: int = _setting(1000, "Episodes of the final evaluation.", _EPISODES)
+
+    solver: str = _setting("fast", "The solver of both phases.", of=SOLVERS)
+    reward: str = _setting("shaped", "Our reward, or the paper's.", of=REWARDS)
+    episode_steps: int = _setting(50, "Length of a phase 1 episode.", (1, 1000))
+    assisted_starts: float = _setting(0.25, "Share of phase 1 starts at a grasp.", (0, 1))
+    curriculum_steps: int = _setting(600_000, "Steps until the ranges are full.", (0, 10**10))
+
+    hidden: tuple[int, ...] = _setting((256, 128, 128), "Layers of actor and critic.", _WIDTHS)
+    activation: str = _setting("relu", "Activation of actor and critic.", of=ACTIVATIONS)
+    encoder_hidden: tuple[int, ...] = _setting((128,), "Layers of the encoder.", _WIDTHS)
+    latent_size: int = _setting(24, "Width of z.", _WIDTHS)
+    embedding_size: int = _setting(8, "Width of each identity dictionary.", _WIDTHS)
+    initial_std: float = _setting(0.6, "Action noise at the start.", (0.01, 10))
+    min_std: float = _setting(0.2, "Floor under the action noise.", (0, 10))
+
+    rollout_steps: int = _setting(50, "Steps per environment between updates.", (1, 10_000))
+    minibatch_size: int = _setting(400, "Samples per PPO gradient step.", (2, _MAX_ROLLOUT))
+    epochs: int = _setting(4, "PPO's passes over each rollout.", (1, 100))
+    discount: float = _setting(0.87, "PPO's gamma.", (0, 0.9999))
+    gae_lambda: float = _setting(0.9, "PPO's lambda.", (0, 1))
+    learning_rate: float = _setting(4e-4, "PPO's rate at the start.", _RATES)
+    final_learning_rate: float = _setting(4e-5, "PPO's rate at the end.", _RATES)
+    clip: float = _setting(0.2, "PPO's clip at the start.", (0.001, 1))
+    final_clip: float = _setting(0.2, "PPO's clip at the end.", (0.001, 1))
+    max_kl: float = _setting(0.5, "Minibatches past this divergence are skipped.", (1e-4, 100))
+    entropy_weight: float = _setting(0.001, "Weight of PPO's entropy bonus.", (0, 1))
+
+    adapter_history: int = _setting(6, "Steps that the adapter looks back on.", (1, 200))
+    adapter_hidden: tuple[int, ...] = _setting((256, 128), "Layers of the adapter.", _WIDTHS)
+    adapter_learning_rate: float = _setting(
+        1e-3, "Its first rate; it falls to a twentieth.", _RATES
+    )
+    adapter_reuse: int = _setting(6, "Times each sample is learned from, on average.", (1, 100))
+    adapter_noise: float = _setting(0.5, "Multiplies the action noise in phase 2.", (0, 10))
+
+    def __post_init__(self) -> None:
+        _validate(self)
+        if self.min_std >= self.initial_std:
+            raise InputError(
+                f"--min_std={self.min_std} must be below --initial_std={self.initial_std}"
+            )
+        if self.num_envs * self.rollout_steps > _MAX_ROLLOUT:
+            raise InputError(f"--num_envs times --rollout_steps may be at most {_MAX_ROLLOUT:,}")
+
+    def as_flags(self) -> dict[str, str]:
+        """Every setting, as text."""
+        return {name: as_text(value) for name, value in dataclasses.asdict(self).items()}
+
+    @classmethod
+    def from_json(cls, fields: Mapping[str, Any]) -> "Config":
+        """The settings that `dataclasses.asdict` gave, after a trip through JSON."""
+        return cls(**{k: tuple(v) if isinstance(v, list) else v for k, v in fields.items()})
+
+
+# Where a task and object set is better served by other values than the defaults of `Config`.
+RECIPES: dict[tuple[str, str], dict[str, Any]] = {
+    ("pick", "cube"): {
+        "steps": 1_000_000,
+        "adapter_steps": 200_000,
+        "num_envs": 64,
+        "curriculum_steps": 200_000,
+        "encoder_hidden": (64,),
+        "latent_size": 16,
+        "min_std": 0.15,
+        "minibatch_size": 256,
+        "discount": 0.85,
+    },
+}
+
+
+def resolve(**given: Any) -> Config:
+    """The given settings, with the rest taken from the recipe for their task and object set."""
+    objects = object_sets.canonical(given.get("objects", Config.objects))
+    settings = RECIPES.get((given.get("task", Config.task), objects), {})
+    if "steps" in given and given["steps"] > 0:  # A shorter run must still finish its curriculum.
+        curriculum = min(
+            settings.get("curriculum_steps", Config.curriculum_steps), given["steps"] // 3
+        )
+        settings = settings | {"curriculum_steps": curriculum}
+    return Config(**settings | given | {"objects": objects})
+
+
+@dataclasses.dataclass(frozen=True)
+class EvalConfig:
+    """What an evaluation measures. The defaults are the test protocol; None means as the run was."""
+
+    objects: str | None = _setting(None, "Another object set than the run's.")
+    object_scale: float | None = _setting(None, "Multiplies mesh lengths.", _SCALES)
+    holdout: str | None = _setting(None, "Use the set's held-out split.", of=("objects",))
+    episodes: int = _setting(1000, "Episodes to run. All of them count.", _EPISODES)
+    seed: int | None = _setting(None, "Seeds the episodes, apart from all training ones.", _SEEDS)
+    ranges: str = _setting("test", "The randomization ranges.", of=RANGES)
+    latent: str | None = _setting(None, "Which z the policy is given.", of=LATENTS)
+    backend: str = _setting("sapien", "The simulator.", of=("sapien",))
+
+    def __post_init__(self) -> None:
+        _validate(self)

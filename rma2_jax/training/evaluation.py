@@ -1,0 +1,133 @@
+"""Measures a policy: mean actions, the reference solver, and episodes that training never saw."""
+
+import collections
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from tqdm import tqdm
+
+from rma2_jax.errors import InputError
+from rma2_jax.goals.fixed import FixedGoals, Stream
+from rma2_jax.goals.ranges import RANGES
+from rma2_jax.scene import object_sets
+from rma2_jax.training import checkpoints
+from rma2_jax.training.agent import Weights
+from rma2_jax.training.config import Config, EvalConfig
+from rma2_jax.training.experiment import Experiment
+from rma2_jax.training.methods import METHODS
+from rma2_jax.training.rollout import TEST_EPISODE_STEPS, Collector, Outcome, Plan
+from rma2_jax.training.timer import Timer
+
+_MAX_ENVS = 48
+_SOLVER = "reference"
+_Z95 = 1.959964
+
+
+def wilson_interval(successes: int, trials: int) -> tuple[float, float]:
+    """The 95% Wilson score interval of a proportion."""
+    centre = successes + _Z95**2 / 2
+    half = _Z95 * math.sqrt(successes * (trials - successes) / trials + _Z95**2 / 4)
+    total = trials + _Z95**2
+    return max((centre - half) / total, 0.0), min((centre + half) / total, 1.0)
+
+
+def run_episodes(
+    experiment: Experiment, weights: Weights, source: FixedGoals, latent: str, count: int
+) -> list[Outcome]:
+    """The outcomes of episodes 0 to `count` - 1, however long each takes.
+
+    Later episodes fill the environments that finish early, and are not counted: taking the first
+    `count` to finish would favour successes.
+    """
+    plan, key = Plan(latent, 0.0, (TEST_EPISODE_STEPS,), stop_at_success=True), jax.random.key(0)
+    outcomes: list[Outcome] = []
+    with (
+        experiment.open_env(min(max(count, 2), _MAX_ENVS), _SOLVER, latent) as env,
+        tqdm(desc="evaluation", total=count, unit="episode", leave=False, mininterval=1) as bar,
+    ):
+        collector = Collector(env, experiment.task, experiment.agent, source, plan)
+        while len(outcomes) < count:
+            ended = collector.collect(weights, 5, key, 0, Timer()).outcomes
+            outcomes += [outcome for outcome in ended if outcome.number < count]
+            bar.update(len(outcomes) - bar.n)
+    return sorted(outcomes)
+
+
+def _statistics(outcomes: Sequence[Outcome]) -> dict[str, Any]:
+    successes = sum(outcome.success for outcome in outcomes)
+    lengths = [outcome.length if outcome.success else TEST_EPISODE_STEPS for outcome in outcomes]
+    return {
+        "success_rate": successes / len(outcomes),
+        "success_ci95": [round(bound, 4) for bound in wilson_interval(successes, len(outcomes))],
+        "episode_length": round(float(np.mean(lengths)), 2),
+        "episodes": len(outcomes),
+    }
+
+
+def evaluate(workdir: Path, settings: EvalConfig, num_workers: int = 0) -> dict[str, Any]:
+    """Evaluates the newest checkpoint in `workdir`, and returns a report that JSON can hold."""
+    checkpoint = checkpoints.require(workdir)
+    config, steps = checkpoint.config, checkpoint.progress.steps
+    latent = _choose_latent(workdir, config, steps, settings.latent)
+    objects = object_sets.canonical(
+        config.objects if settings.objects is None else settings.objects
+    )
+    scale = settings.object_scale or (config.object_scale if objects == config.objects else 1.0)
+    models = object_sets.load_objects(objects, scale, held_out=settings.holdout is not None)
+    seed = config.seed if settings.seed is None else settings.seed
+
+    experiment = Experiment(config, models, checkpoint.vocabulary, num_workers)
+    weights = checkpoint.restore(jax.eval_shape(experiment.init, 0)).weights
+    source = FixedGoals(experiment.sampler, RANGES[settings.ranges], seed, Stream.EVALUATION)
+    outcomes = run_episodes(experiment, weights, source, latent, settings.episodes)
+
+    by_name = collections.defaultdict(list)
+    for outcome in outcomes:
+        by_name[models[outcome.model].name].append(outcome)
+    return _statistics(outcomes) | {
+        "task": config.task,
+        "method": config.method,
+        "objects": Path(objects).name,
+        "holdout": settings.holdout,
+        "latent": latent,
+        "deployed": latent == "estimated" or not METHODS[config.method].encoder,
+        "ranges": settings.ranges,
+        "solver": _SOLVER,
+        "backend": settings.backend,
+        "seed": seed,
+        "broken_episodes": sum(outcome.broken for outcome in outcomes),
+        "training_steps": steps,
+        "training_seconds": round(checkpoint.progress.wall_time, 1),
+        "per_object": {name: _statistics(group) for name, group in by_name.items()},
+    }
+
+
+def _choose_latent(workdir: Path, config: Config, steps: dict[str, int], asked: str | None) -> str:
+    method = METHODS[config.method]
+    latent = asked or method.default_latent
+    if asked and not method.encoder:
+        raise InputError(
+            f"--method={config.method} has no z, so --latent and --oracle do not apply"
+        )
+    if latent in ("estimated", "shuffled") and not steps.get("adapter"):
+        remedy = "finish it with rma2-train" if method.adapter else "train one with rma2-adapt"
+        raise InputError(
+            f"the run in {workdir} has no adapter yet: {remedy}, or evaluate its teacher with --oracle"
+        )
+    return latent
+
+
+def describe(report: dict[str, Any]) -> str:
+    """A report in one line."""
+    low, high = report["success_ci95"]
+    policy = "deployed" if report["deployed"] else f"not deployed: {report['latent']} z"
+    objects = ("held-out " if report["holdout"] else "") + report["objects"]
+    return (
+        f"success {report['success_rate']:.1%} (95% CI {low:.1%} to {high:.1%}), mean length "
+        f"{report['episode_length']:.1f}, {report['episodes']:,} episodes of {objects}, "
+        f"{report['ranges']} ranges, {policy}"
+    )

@@ -1,0 +1,32 @@
+"""The methods, as rows that name the observation groups of each network."""
+
+from typing import NamedTuple
+
+_STATE = ("agent", "object", "goal")
+
+
+class Method(NamedTuple):
+    """With no encoder there is no z, and with no adapter there is no second phase."""
+
+    actor: tuple[str, ...]
+    encoder: tuple[str, ...] = ()
+    adapter: tuple[str, ...] = ()
+
+    @property
+    def critic(self) -> tuple[str, ...]:
+        """The critic is never deployed, so under every method it sees the whole state."""
+        return (*_STATE, "privileged", "progress")
+
+    @property
+    def default_latent(self) -> str:
+        """Where z comes from when the method is evaluated."""
+        return "estimated" if self.adapter else "true"
+
+
+METHODS = {
+    "rma2": Method(_STATE, ("privileged", "identity"), (*_STATE, "depth")),
+    "no_va": Method(_STATE, ("privileged", "identity"), _STATE),
+    "no_oe": Method(_STATE, ("privileged",), (*_STATE, "depth")),
+    "oracle": Method(_STATE, ("privileged", "identity")),
+    "dr": Method(_STATE),
+}

@@ -1,0 +1,134 @@
+"""RMA²'s two phases. Each says how to collect a rollout, and how to learn from one."""
+
+from typing import Any, Protocol
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from rma2_jax.goals.fixed import FixedGoals, Stream
+from rma2_jax.goals.ranges import RANGES
+from rma2_jax.learning import ppo
+from rma2_jax.learning.regression import Replay
+from rma2_jax.tasks.base import Observation
+from rma2_jax.training.agent import Decision, Weights
+from rma2_jax.training.experiment import AdapterSample, Experiment, Learned
+from rma2_jax.training.rollout import TEST_EPISODE_STEPS, Plan, Rollout
+
+Metrics = dict[str, Any]
+
+_ADAPTER_TICKS = 25
+_ADAPTER_MINIBATCH = 256
+_REPLAY_SAMPLES = 60_000
+
+
+class Phase(Protocol):
+    """What the training loop needs to know."""
+
+    name: str
+    steps: int
+    ticks: int  # of each rollout
+    plan: Plan
+    source: FixedGoals
+
+    def learn(
+        self, learned: Learned, rollout: Rollout, key: Array, progress: float
+    ) -> tuple[Learned, Metrics]:
+        """One update, at `progress` from 0 to 1 through the phase."""
+
+
+class TeacherPhase:
+    """Phase 1: PPO trains the policy, the encoder and the dictionaries together."""
+
+    name = "teacher"
+
+    def __init__(self, experiment: Experiment) -> None:
+        config, self._ppo = experiment.config, experiment.ppo
+        self.steps, self.ticks = config.steps, config.rollout_steps + 1
+        self.plan = Plan("true", 1.0, (config.episode_steps,), False, self._keep)
+        self.source = FixedGoals(
+            experiment.sampler,
+            RANGES["train"],
+            config.seed,
+            Stream.TEACHER,
+            config.assisted_starts,
+            config.curriculum_steps,
+        )
+        self._compiled_update = jax.jit(self._update)
+
+    @staticmethod
+    def _keep(_: Weights, observation: Observation, decision: Decision) -> Any:
+        return observation, decision.output, decision.log_prob
+
+    def learn(
+        self, learned: Learned, rollout: Rollout, key: Array, progress: float
+    ) -> tuple[Learned, Metrics]:
+        """One PPO update. The normalizers move only after it, so that its first ratio is 1."""
+        return self._compiled_update(learned, rollout._replace(outcomes=[]), key, progress)
+
+    def _update(
+        self, learned: Learned, rollout: Rollout, key: Array, progress: Array
+    ) -> tuple[Learned, Metrics]:
+        observations, outputs, log_probs = rollout.kept
+        batch = ppo.Batch(
+            inputs=learned.weights.normalize(observations),
+            actions=outputs[:-1],
+            log_probs=log_probs[:-1],
+            rewards=jnp.stack(list(rollout.rewards.values())).sum(0)[1:],
+            valid=jnp.asarray(~rollout.last[:-1] & ~rollout.broken[1:]),
+        )
+        teacher, metrics = self._ppo.update(learned.teacher, batch, key, progress)
+        usable = jnp.ravel(~rollout.broken)
+        normalizers = {
+            group: normalizer.update(observations[group].reshape(len(usable), -1), usable)
+            for group, normalizer in learned.normalizers.items()
+        }
+        metrics = {f"ppo/{name}": value for name, value in metrics.items()}
+        return Learned(normalizers, teacher, learned.adapter), metrics
+
+
+class AdapterPhase:
+    """Phase 2: the adapter learns z on rollouts that the frozen policy drives from its estimate."""
+
+    name = "adapter"
+    ticks = _ADAPTER_TICKS
+
+    def __init__(self, experiment: Experiment) -> None:
+        config, self._agent = experiment.config, experiment.agent
+        self.steps = config.adapter_steps
+        # Some episodes are as long as a test's. Were all, the hopeless ones would swamp the data.
+        horizons = (TEST_EPISODE_STEPS, *[config.episode_steps] * 3)
+        self.plan = Plan("estimated", config.adapter_noise, horizons, True, self._keep)
+        self.source = FixedGoals(experiment.sampler, RANGES["train"], config.seed, Stream.ADAPTER)
+        self._replay = Replay(_REPLAY_SAMPLES)
+        uses = config.adapter_reuse * config.num_envs * self.ticks
+        self._minibatches = -(-uses // _ADAPTER_MINIBATCH)
+        self._compiled_update = jax.jit(experiment.regression.update)
+
+    def _keep(self, weights: Weights, _: Observation, decision: Decision) -> Any:
+        history, image = decision.history, self._agent.image(decision.inputs)
+        z = self._agent.encode(weights.policy, decision.inputs)
+        error = ((self._agent.estimate(weights.adapter, history, image) - z) ** 2).mean(-1)
+        sample = AdapterSample(history, image, z)
+        return jax.tree.map(lambda x: x.astype(jnp.float16), sample), error
+
+    def learn(
+        self, learned: Learned, rollout: Rollout, key: Array, progress: float
+    ) -> tuple[Learned, Metrics]:
+        """Adds the rollout to the recent samples, and takes gradient steps on those."""
+        samples, errors = rollout.kept
+        usable = ~rollout.broken
+        self._replay.add(jax.tree.map(lambda column: column[usable], samples))
+        rng = np.random.default_rng(np.asarray(jax.random.key_data(key)))
+        minibatches = self._replay.sample(rng, (self._minibatches, _ADAPTER_MINIBATCH))
+        adapter, loss = self._compiled_update(learned.adapter, minibatches, progress)
+        # The error is measured before the adapter has learned from these samples.
+        metrics = {"adapter/error": errors[usable].mean(), "adapter/loss": loss}
+        return learned._replace(adapter=adapter), metrics
+
+
+def phases_of(experiment: Experiment) -> list[Phase]:
+    """The phases of the experiment's method, in order."""
+    teacher: list[Phase] = [TeacherPhase(experiment)]
+    return [*teacher, AdapterPhase(experiment)] if experiment.agent.method.adapter else teacher

@@ -1,0 +1,213 @@
+"""The one collection loop: both phases and the evaluation run it.
+
+A tick observes every environment and picks its action, in one compiled call. An episode's last
+observation takes a tick of its own, whose action is dropped; the next tick starts a new episode.
+"""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from rma2_jax.goals.fixed import EpisodeSource
+from rma2_jax.scene.episode import Episode, unpack_state
+from rma2_jax.sim.vector_env import Reading, VectorEnv
+from rma2_jax.tasks import controller, gripper
+from rma2_jax.tasks.base import Observation, Task
+from rma2_jax.training.agent import Agent, Decision, Weights
+from rma2_jax.training.timer import Timer
+
+Tree = Any
+TEST_EPISODE_STEPS = 200
+_SANE = 1e5  # A raw state with a larger entry, or a NaN, means that the physics has blown up.
+
+
+@dataclasses.dataclass(frozen=True)
+class Plan:
+    """How to act, when episodes end, and what to keep of each tick."""
+
+    latent: str
+    temperature: float
+    horizons: tuple[int, ...]  # Successive rounds of the object set take these in turn.
+    stop_at_success: bool
+    keep: Callable[[Weights, Observation, Decision], Tree] = lambda *_: ()
+
+
+class Outcome(NamedTuple):
+    """A finished episode."""
+
+    number: int
+    model: int
+    success: bool  # at any step
+    length: int
+    total_reward: float
+    broken: bool
+
+
+class Rollout(NamedTuple):
+    """Ticks [T, B, ...], and the episodes that ended in them."""
+
+    kept: Tree
+    rewards: dict[str, np.ndarray]  # for arriving at the tick's state; 0 at an episode's first
+    last: np.ndarray  # The episode ended here.
+    broken: np.ndarray  # The state was not usable, which also ends the episode.
+    outcomes: list[Outcome]
+
+    @property
+    def steps(self) -> int:
+        """How many of the ticks' actions are carried out."""
+        return int((~self.last).sum())
+
+
+class _Memory(NamedTuple):
+    history: Array
+    action: Array
+    disturbance: Array
+
+
+class _Result(NamedTuple):
+    targets: Array
+    forces: Array
+    rewards: dict[str, Array]
+    success: Array
+    broken: Array
+    kept: Tree
+
+
+def observe(task: Task, identities: np.ndarray, episode: Episode, reading: Reading) -> Observation:
+    """Every observation group of one environment. It has `depth` if the reading has an image."""
+    state = unpack_state(reading.state)
+    groups = task.observe(episode, state)
+    groups["identity"] = jnp.asarray(identities)[episode.bodies.model[0]]
+    if reading.depth.size:
+        tcp = controller.tcp_frame(state.joints)
+        groups["depth"] = gripper.depth_features(jnp.asarray(reading.depth), tcp)
+    return groups
+
+
+class Collector:
+    """Steps `env` under an agent, and carries unfinished episodes over from call to call."""
+
+    def __init__(
+        self, env: VectorEnv, task: Task, agent: Agent, source: EpisodeSource, plan: Plan
+    ) -> None:
+        self._env, self._task, self._agent = env, task, agent
+        self._source, self._plan = source, plan
+        identities = agent.vocabulary.identities(task.models)
+        self._observe = jax.vmap(functools.partial(observe, task, identities))
+        self._compiled_tick = jax.jit(self._tick)
+        count = env.num_envs
+        self._ended, self._solved = np.ones(count, bool), np.zeros(count, bool)
+        self._numbers, self._ages = np.zeros(count, int), np.zeros(count, np.int32)
+        self._returns = np.zeros(count)
+        self._episodes: Any = None  # on the host, where they are edited
+        self._device_episodes: Any = None
+        self._memory: Any = None
+        self._command: tuple[np.ndarray, np.ndarray]
+
+    def collect(self, weights: Weights, ticks: int, key: Array, step: int, timer: Timer) -> Rollout:
+        """Runs `ticks` ticks. `step` tells the source of episodes how far training has come."""
+        rows, outcomes = [], []
+        for tick in range(ticks):
+            reading = self._advance(step, timer)
+            with timer("act"):
+                if self._memory is None:
+                    self._memory = self._blank_memory(reading)
+                self._memory, result = self._compiled_tick(
+                    weights, self._memory, self._device_episodes, reading, self._ages, key, tick
+                )
+                result = jax.tree.map(np.asarray, result)
+                self._command = result.targets, result.forces
+                outcomes += self._account(result)
+                rows.append((result.kept, result.rewards, self._ended, result.broken))
+        kept, rewards, last, broken = jax.tree.map(lambda *column: np.stack(column), *rows)
+        return Rollout(kept, rewards, last, broken, outcomes)
+
+    def _advance(self, step: int, timer: Timer) -> Reading:
+        """Carries out the last tick's actions, and restarts the episodes that it ended."""
+        ended = self._ended
+        if not ended.all():
+            with timer("simulate"):
+                reading = self._env.step(*self._command)
+        if ended.any():
+            with timer("reset"):
+                self._numbers[ended], fresh = self._source.propose(int(ended.sum()), step)
+                if self._episodes is None:
+                    self._episodes = jax.tree.map(np.empty_like, fresh)
+                jax.tree.map(lambda held, new: held.__setitem__(ended, new), self._episodes, fresh)
+                self._device_episodes = jax.device_put(jax.tree.map(np.copy, self._episodes))
+                reading = self._env.reset(ended, self._episodes)
+        self._ages = np.where(ended, 0, self._ages + 1)
+        return reading
+
+    def _account(self, result: _Result) -> list[Outcome]:
+        plan, running = self._plan, self._ages > 0
+        self._solved = running & (self._solved | result.success)
+        self._returns = running * (self._returns + sum(result.rewards.values()))
+        horizon = np.take(plan.horizons, self._numbers // len(self._task.models), mode="wrap")
+        self._ended = (
+            (self._ages >= horizon) | (self._solved & plan.stop_at_success) | result.broken
+        )
+        models = self._episodes.bodies.model[:, 0]
+        columns = (self._numbers, models, self._solved, self._ages, self._returns, result.broken)
+        return [
+            Outcome(*row) for row in zip(*(c[self._ended].tolist() for c in columns), strict=True)
+        ]
+
+    def _blank_memory(self, reading: Reading) -> _Memory:
+        def blank() -> _Memory:
+            count = self._env.num_envs
+            history = self._agent.empty_history(self._observe(self._episodes, reading))
+            return _Memory(
+                history, jnp.zeros((count, controller.ACTION_SIZE)), jnp.zeros((count, 3))
+            )
+
+        return jax.tree.map(
+            lambda s: jax.device_put(np.zeros(s.shape, s.dtype)), jax.eval_shape(blank)
+        )
+
+    def _tick(
+        self,
+        weights: Weights,
+        memory: _Memory,
+        episodes: Episode,
+        reading: Reading,
+        ages: Array,
+        key: Array,
+        tick: Array,
+    ) -> tuple[_Memory, _Result]:
+        plan, task = self._plan, self._task
+        sane = (jnp.abs(reading.state) < _SANE).all(-1)
+        reading = Reading(*_blank_unless(sane, reading))
+        memory = _blank_unless(ages > 0, memory)
+        state, observation = unpack_state(reading.state), self._observe(episodes, reading)
+        decision = self._agent.act(
+            weights,
+            observation,
+            memory.history,
+            memory.action,
+            jax.random.fold_in(key, tick),
+            plan.latent,
+            plan.temperature,
+        )
+        disturbance, forces = jax.vmap(gripper.disturb)(
+            jax.vmap(task.masses)(episodes), episodes, state, memory.disturbance, ages
+        )
+        result = _Result(
+            targets=jax.vmap(controller.joint_targets)(state.joints, decision.action),
+            forces=forces,
+            rewards=_blank_unless(sane & (ages > 0), jax.vmap(task.rewards)(episodes, state)),
+            success=sane & jax.vmap(task.success)(episodes, state),
+            broken=~sane,
+            kept=plan.keep(weights, observation, decision),
+        )
+        return _Memory(decision.history, decision.action, disturbance), result
+
+
+def _blank_unless(mask: Array, tree: Tree) -> Tree:
+    return jax.tree.map(lambda x: jnp.where(mask.reshape(-1, *[1] * (x.ndim - 1)), x, 0), tree)

@@ -1,0 +1,185 @@
+"""Runs a method's phases in a workdir, from its newest checkpoint, and then evaluates."""
+
+import contextlib
+import dataclasses
+import hashlib
+import json
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from tqdm import tqdm
+
+from rma2_jax.errors import InputError
+from rma2_jax.scene.model import ObjectModel
+from rma2_jax.scene.object_sets import load_objects
+from rma2_jax.training import checkpoints, evaluation, metrics
+from rma2_jax.training import workdir as workdirs
+from rma2_jax.training.agent import Vocabulary
+from rma2_jax.training.checkpoints import Checkpoint, Progress
+from rma2_jax.training.config import Config, EvalConfig
+from rma2_jax.training.experiment import Experiment, Learned
+from rma2_jax.training.methods import METHODS
+from rma2_jax.training.phases import Phase, phases_of
+from rma2_jax.training.rollout import Collector
+from rma2_jax.training.timer import Timer
+
+CHECKPOINT_SECONDS = 30.0
+_BAR = "{desc} {percentage:3.0f}%|{bar}| {n_fmt}/{total_fmt}{postfix}, {rate_fmt}, {remaining} left"
+
+
+def train(
+    workdir: Path, config: Config, num_workers: int = 0, teacher: Checkpoint | None = None
+) -> dict[str, Any]:
+    """Trains to the end and returns the evaluation. With `teacher`, phase 1 is taken from it."""
+    started = time.monotonic()
+    resumed = checkpoints.load(workdir)
+    workdirs.check_settings(workdir, config, resumed.config if resumed else None)
+    models = load_objects(config.objects, config.object_scale)
+    if (origin := resumed or teacher) and origin.objects_digest != _digest(models):
+        raise InputError(f"the objects in {config.objects} have changed since the run began")
+    if resumed and teacher and not _same_teacher(resumed, teacher):
+        raise InputError(f"{workdir} holds a run with another teacher; choose another --workdir")
+
+    with workdirs.claim(workdir):
+        experiment = Experiment(config, models, Vocabulary.of(models), num_workers)
+        run = _Run(workdir, experiment, started, resumed, teacher)
+        workdirs.write_config(workdir, config)
+        for phase in phases_of(experiment):
+            run.finish(phase)
+        result = workdir / workdirs.EVAL_FILE
+        if not result.exists():
+            settings = EvalConfig(episodes=config.eval_episodes)
+            workdirs.write_json(result, evaluation.evaluate(workdir, settings, num_workers))
+        return json.loads(result.read_bytes())
+
+
+def adapt(workdir: Path, teacher: Path, num_workers: int = 0, **changes: Any) -> dict[str, Any]:
+    """Phase 2 alone, on the teacher of another run, whose settings apply but for `changes`."""
+    checkpoint = checkpoints.require(teacher)
+    theirs = checkpoint.config
+    if checkpoint.progress.steps.get("teacher", 0) < theirs.steps:
+        raise InputError(
+            f"the teacher in {teacher} is not fully trained; resume it with rma2-train"
+        )
+    row = METHODS[theirs.method]._replace(adapter=())
+    fitting = [name for name, m in METHODS.items() if m.adapter and m._replace(adapter=()) == row]
+    if not fitting:
+        raise InputError(f"the run in {teacher} is {theirs.method}, which has no z to adapt")
+    default = theirs.method if theirs.method in fitting else fitting[0]
+    config = dataclasses.replace(theirs, **{"method": default} | changes)
+    if config.method not in fitting:
+        raise InputError(
+            f"--method={config.method} cannot use a teacher trained as {theirs.method}; "
+            f"choose from {', '.join(fitting)}"
+        )
+    return train(workdir, config, num_workers, checkpoint)
+
+
+def _digest(models: Sequence[ObjectModel]) -> str:
+    contents = [(model.name, model.density, model.digest) for model in models]
+    return hashlib.sha256(json.dumps(contents).encode()).hexdigest()
+
+
+def _same_teacher(one: Checkpoint, other: Checkpoint) -> bool:
+    names = [name for name in one.arrays if name.startswith("teacher")]
+    return all(np.array_equal(one.arrays[name], other.arrays[name]) for name in names)
+
+
+class _Run:
+    """The state of a run, and the loop that every phase goes through."""
+
+    def __init__(
+        self,
+        workdir: Path,
+        experiment: Experiment,
+        started: float,
+        resumed: Checkpoint | None,
+        teacher: Checkpoint | None,
+    ) -> None:
+        self._workdir, self._experiment = workdir, experiment
+        self._progress = resumed.progress if resumed else Progress()
+        self._started, self._saved = started - self._progress.wall_time, time.monotonic()
+        self._learned: Learned
+        if resumed:
+            self._learned = resumed.restore(jax.eval_shape(experiment.init, 0))
+            return
+        self._learned = jax.jit(experiment.init)(experiment.config.seed)
+        if teacher:
+            taught = teacher.restore(self._learned._replace(adapter=None))  # type: ignore[arg-type]
+            self._learned = taught._replace(adapter=self._learned.adapter)
+            self._progress.steps["teacher"] = teacher.progress.steps["teacher"]
+        self._save()  # From now on the folder is known to be this run's.
+
+    def finish(self, phase: Phase) -> None:
+        """Collects and learns until the phase has had its steps."""
+        experiment, progress, name = self._experiment, self._progress, phase.name
+        config, step = experiment.config, progress.steps.get(name, 0)
+        if step >= phase.steps:
+            return
+        phase.source.started = progress.episodes.get(name, 0)
+        with (
+            experiment.open_env(config.num_envs, config.solver, phase.plan.latent) as env,
+            contextlib.closing(
+                metrics.MetricsWriter(self._workdir, name, progress.updates, step)
+            ) as log,
+            tqdm(
+                desc=name,
+                total=phase.steps,
+                initial=step,
+                unit=" steps",
+                unit_scale=True,
+                bar_format=_BAR,
+                mininterval=1,
+                smoothing=0.1,
+            ) as bar,
+        ):
+            collector = Collector(env, experiment.task, experiment.agent, phase.source, phase.plan)
+            while step < phase.steps:
+                taken, row = self._update(phase, collector, step)
+                step += taken
+                progress.updates += 1
+                progress.steps[name], progress.episodes[name] = step, phase.source.started
+                log.write(step, time.monotonic() - self._started, row)
+                if "success_rate" in row:
+                    bar.set_postfix_str(
+                        f"training success {row['success_rate']:.0%}", refresh=False
+                    )
+                bar.update(min(step, phase.steps) - bar.n)
+                if step >= phase.steps or time.monotonic() - self._saved > CHECKPOINT_SECONDS:
+                    self._save()
+
+    def _update(self, phase: Phase, collector: Collector, step: int) -> tuple[int, dict[str, Any]]:
+        timer = Timer()
+        with timer("total"):
+            act_key, learn_key = _keys(self._experiment.config.seed, self._progress.updates)
+            rollout = collector.collect(self._learned.weights, phase.ticks, act_key, step, timer)
+            with timer("learn"):
+                self._learned, row = phase.learn(
+                    self._learned, rollout, learn_key, step / phase.steps
+                )
+                row = jax.device_get(row)
+        row |= metrics.summarize(rollout) | {f"time/{k}": v for k, v in timer.seconds.items()}
+        return rollout.steps, row | {"steps_per_second": rollout.steps / timer.seconds["total"]}
+
+    def _save(self) -> None:
+        experiment = self._experiment
+        self._progress.wall_time = time.monotonic() - self._started
+        checkpoint = Checkpoint(
+            experiment.config,
+            experiment.agent.vocabulary,
+            _digest(experiment.task.models),
+            self._progress,
+            checkpoints.flatten(self._learned),
+        )
+        checkpoints.save(self._workdir, checkpoint)
+        self._saved = time.monotonic()
+
+
+def _keys(seed: int, update: int) -> list[jax.Array]:
+    """Keys to act and to learn with. They depend on nothing that a resume would have to replay."""
+    words = np.random.SeedSequence([seed, update]).generate_state(4).reshape(2, 2)
+    return [jax.random.wrap_key_data(pair) for pair in words]

@@ -1,0 +1,59 @@
+"""Guards a run's folder: one trainer at a time, and one set of settings for good."""
+
+import contextlib
+import fcntl
+import json
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from rma2_jax.errors import InputError
+from rma2_jax.training.config import Config
+from rma2_jax.training.metrics import METRICS_FILE
+
+CONFIG_FILE = "config.flags"
+EVAL_FILE = "eval.json"
+
+
+def check_settings(workdir: Path, config: Config, stored: Config | None) -> None:
+    """Refuses a folder that holds something else than this run. `stored` is its checkpoint's."""
+    if workdir.exists() and not workdir.is_dir():
+        raise InputError(f"--workdir={workdir} is not a folder")
+    if stored is not None:
+        old, new = stored.as_flags(), config.as_flags()
+        if changes := [f"--{k} is {old[k]} there, not {new[k]}" for k in new if old[k] != new[k]]:
+            raise InputError(
+                f"{workdir} holds a run with other settings: {'; '.join(changes)}. Choose another "
+                f"--workdir, or resume with --flagfile={workdir / CONFIG_FILE}"
+            )
+    elif taken := [name for name in (METRICS_FILE, EVAL_FILE) if (workdir / name).exists()]:
+        raise InputError(f"{workdir} holds {taken[0]} but no checkpoint; choose another --workdir")
+
+
+@contextlib.contextmanager
+def claim(workdir: Path) -> Iterator[None]:
+    """Creates the folder, and keeps other trainers out of it."""
+    workdir.mkdir(parents=True, exist_ok=True)
+    descriptor = os.open(workdir, os.O_RDONLY)
+    try:
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise InputError(f"another trainer is running in {workdir}") from None
+        yield
+    finally:
+        os.close(descriptor)
+
+
+def write_config(workdir: Path, config: Config) -> None:
+    """Writes the resolved settings as a flagfile."""
+    lines = [f"--{name}={value}\n" for name, value in config.as_flags().items()]
+    (workdir / CONFIG_FILE).write_text("".join(lines), encoding="utf-8")
+
+
+def write_json(path: Path, content: Any) -> None:
+    """Replaces `path` whole, or not at all."""
+    partial = path.with_name(f".{path.name}.partial")
+    partial.write_text(json.dumps(content, indent=1) + "\n")
+    partial.replace(path)
