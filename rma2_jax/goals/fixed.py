@@ -9,9 +9,10 @@ from jax import Array
 
 from rma2_jax.goals.ranges import Ranges, draw_physics, widen
 from rma2_jax.scene.episode import Episode
-from rma2_jax.tasks.base import Task
+from rma2_jax.tasks.base import Assistance, Task
 
 GOALS = ("fixed",)
+_NO_ASSISTANCE = Assistance()
 _BLOCK = 32  # Episodes are drawn this many at a time, so that one compiled program serves.
 
 
@@ -33,7 +34,7 @@ class EpisodeSource(Protocol):
 def make_sampler(task: Task) -> jax.stages.Wrapped:
     """A compiled function from (key, numbers, bounds, assist) to episodes."""
 
-    def sample(key: Array, number: Array, bounds: Array, assist: Array) -> Episode:
+    def sample(key: Array, number: Array, bounds: Array, assist: Assistance) -> Episode:
         physics_key, task_key = jax.random.split(jax.random.fold_in(key, number))
         # Models take turns, so each gets an equal share and neighbours cost alike to simulate.
         model = number % len(task.models)
@@ -54,11 +55,11 @@ class FixedGoals:
         ranges: Ranges,
         seed: int,
         stream: Stream,
-        assist: float = 0.0,
+        assist: Assistance = _NO_ASSISTANCE,
         curriculum_steps: int = 0,
     ) -> None:
         self._sampler, self._ranges = sampler, ranges
-        self._assist, self._curriculum_steps = np.float32(assist), curriculum_steps
+        self._assist, self._curriculum_steps = assist, curriculum_steps
         self._key = jax.random.fold_in(jax.random.key(seed), stream)
         self._held: tuple[tuple[int, float], Episode] | None = None
         self.started = 0

@@ -81,6 +81,8 @@ class _Worker:
 class VectorEnv:
     """Environments never reset themselves, and each must be reset before the first step.
 
+    `reset` and `step` return at once, and take effect in order; `read` waits for them.
+
     `num_workers` is one per usable core when it is 0. A worker that is silent for `timeout` seconds
     counts as dead.
     """
@@ -95,39 +97,40 @@ class VectorEnv:
             self._workers = [
                 _Worker(setup, memory.fileno(), i, count, timeout) for i in range(count)
             ]
-        self._starting = True
+        self._pending = [protocol.READY]
 
     @property
     def pids(self) -> list[int]:
         """The workers' process ids."""
         return [worker.process.pid for worker in self._workers]
 
-    def reset(self, mask: np.ndarray, episodes: Episode) -> Reading:
+    def reset(self, mask: np.ndarray, episodes: Episode) -> None:
         """Starts `episodes[i]` wherever `mask[i]` is set, and leaves the others as they are."""
-        self._records["reset"] = mask
-        for name, values in {"joints": episodes.joints, **episodes.bodies._asdict()}.items():
-            self._records[name] = values
-        return self._run(protocol.RESET)
+        self._send(protocol.RESET, reset=mask, joints=episodes.joints, **episodes.bodies._asdict())
 
-    def step(self, targets: np.ndarray, forces: np.ndarray) -> Reading:
+    def step(self, targets: np.ndarray, forces: np.ndarray) -> None:
         """Holds joint `targets` [B, 9] and `forces` [B, K, 3] on the bodies for one control step."""
-        self._records["targets"], self._records["forces"] = targets, forces
-        return self._run(protocol.STEP)
+        self._send(protocol.STEP, targets=targets, forces=forces)
 
-    def _run(self, command: bytes) -> Reading:
-        if (
-            self._starting
-        ):  # Not awaited in the constructor, so that the caller can compile meanwhile.
-            self._starting = False
-            self._wait()
-        for worker in self._workers:
-            worker.send(command)
+    def read(self) -> Reading:
+        """The state once everything asked for has happened."""
         self._wait()
         return Reading(self._records["state"].copy(), self._records["depth"].copy())
 
-    def _wait(self) -> None:
+    def _send(self, command: bytes, **fields: Array) -> None:
+        if command in self._pending:  # The workers may still be reading these fields.
+            self._wait()
+        for name, values in fields.items():
+            self._records[name] = values
         for worker in self._workers:
-            worker.wait()
+            worker.send(command)
+        self._pending.append(command)
+
+    def _wait(self) -> None:
+        while self._pending:
+            for worker in self._workers:
+                worker.wait()
+            self._pending.pop()
 
     def close(self) -> None:
         """Ends the workers."""

@@ -24,13 +24,20 @@ class Physics(NamedTuple):
     noise: Noise
 
 
+class Assistance(NamedTuple):
+    """The shares of episodes that have a training start. With none, starts are the test's."""
+
+    held: float = 0.0
+    scattered: float = 0.0
+
+
 class Task(Protocol):
     """Starts, observations, reward and success."""
 
     models: Sequence[ObjectModel]
 
-    def sample(self, key: Array, model: Array, physics: Physics, assist: Array) -> Episode:
-        """An episode with the given model. With probability `assist` it starts part of the way in."""
+    def sample(self, key: Array, model: Array, physics: Physics, assist: Assistance) -> Episode:
+        """An episode with the given model."""
 
     def observe(self, episode: Episode, state: RawState) -> Observation:
         """The groups `agent`, `object`, `goal`, `privileged`, and `progress` for the critic."""

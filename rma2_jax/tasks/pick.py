@@ -1,7 +1,7 @@
 """Pick and place: bring an object's centre of mass to a point, and hold still."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -12,9 +12,11 @@ from rma2_jax.scene import grasps as grasp_search
 from rma2_jax.scene import panda
 from rma2_jax.scene.episode import Bodies, Episode, RawState
 from rma2_jax.scene.model import Grasps, ObjectModel
-from rma2_jax.tasks import controller, frames, gripper
-from rma2_jax.tasks.base import Observation, Physics
+from rma2_jax.tasks import controller, frames, gripper, starts
+from rma2_jax.tasks.base import Assistance, Observation, Physics
 from rma2_jax.tasks.frames import Frame
+
+_Tree = TypeVar("_Tree")
 
 GOAL_RADIUS = 0.025
 STILL_SPEED = 0.2
@@ -22,7 +24,6 @@ _TALL = 0.15
 _HOME = np.pi * np.array([0, 1 / 8, 0, -5 / 8, 0, 3 / 4, 1 / 4], np.float32)
 _HIGH_HOME = np.pi * np.array([0, 0, 0, -2 / 3, 0, 2 / 3, 1 / 4], np.float32)
 _GOAL_DRAWS = 8  # All lie within 0.05 of the object less than once in 10¹² episodes.
-_TOP_DOWN = np.diag([1.0, -1.0, -1.0]).astype(np.float32)
 # Directions of the gripper's frame along which the teacher is told the object's reach.
 _DIRECTIONS = np.array(
     [(np.cos(a), np.sin(a), 0) for a in np.arange(6) * np.pi / 6]
@@ -64,6 +65,10 @@ def _falloff(x: Array) -> Array:
     return 1 - jnp.tanh(x)
 
 
+def _choose(condition: Array, one: _Tree, other: _Tree) -> _Tree:
+    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), one, other)
+
+
 def _aim(tcp: Frame, pose: Array, grasps: Grasps) -> _Aim:
     undo = pose[3:] * jnp.array([1.0, -1.0, -1.0, -1.0])
     point, x, y, z = frames.rotate(undo, jnp.vstack([tcp.position - pose[:3], tcp.axes]))
@@ -87,12 +92,12 @@ class Pick:
         ]
         self._shapes = jax.tree.map(lambda *column: np.stack(column), *rows)
 
-    def sample(self, key: Array, model: Array, physics: Physics, assist: Array) -> Episode:
-        """The object rests anywhere in a 20 cm square. An assisted start has it in the gripper."""
+    def sample(self, key: Array, model: Array, physics: Physics, assist: Assistance) -> Episode:
+        """The object rests anywhere in a 20 cm square."""
         shape = jax.tree.map(lambda column: jnp.asarray(column)[model], self._shapes)
         seed, joint_key, key = jax.random.split(key, 3)
         draws = jax.random.uniform(key, (_GOAL_DRAWS + 5, 3))
-        (x, y, turn), (resting, assisted, _), goal_draws = draws[0], draws[1], draws[5:]
+        (x, y, turn), (resting, kind, _), goal_draws = draws[0], draws[1], draws[5:]
         scale, density = physics.scale, physics.density * shape.density
 
         rest = (resting * len(shape.rest_heights)).astype(int)
@@ -100,7 +105,7 @@ class Pick:
         rotation = frames.compose(frames.yaw(2 * jnp.pi * turn), shape.rest_quaternions[rest])
         home = jnp.where(scale * shape.rest_tops[rest] > _TALL, _HIGH_HOME, _HOME)
         arm = home + 0.02 * jax.random.normal(joint_key, home.shape)
-        start = jnp.append(arm, jnp.full(2, panda.FINGER_TRAVEL)), jnp.append(position, rotation)
+        pose = jnp.append(position, rotation)
 
         nearest = jnp.argmin(abs(jnp.array(grasp_search.SCALES) - scale))
         grasps = jax.tree.map(lambda by_scale: by_scale[nearest], shape.grasps)
@@ -110,15 +115,21 @@ class Pick:
             scale * shape.outline,
             grasps._replace(centre=scale * grasps.centre, width=scale * grasps.width),
         )
-        *held, possible = _held_start(arm, position, shape.rest_quaternions[0], goal, draws[2:5])
-        joints, pose = (
-            jnp.where(possible & (assisted < assist), *pair)
-            for pair in zip(held, start, strict=True)
+        held = starts.held(
+            position, shape.rest_quaternions[0], goal.grasps, goal.position, draws[2:5]
+        )
+        start = _choose(kind < assist.held, held, starts.scattered(pose, goal.outline, draws[2:5]))
+        moved = controller.inverse_kinematics(arm, start.tcp, 8)
+        reached = frames.norm(controller.tcp_frame(moved).position - start.tcp.position) < 0.001
+        arm, opening, pose = _choose(
+            (kind < assist.held + assist.scattered) & start.usable & reached,
+            (moved, start.opening, start.pose),
+            (arm, jnp.float32(panda.FINGER_TRAVEL), pose),
         )
         body = Bodies(model, scale, density, physics.friction, pose)
         return Episode(
             seed=jax.random.key_data(seed),
-            joints=joints,
+            joints=jnp.append(arm, jnp.full(2, opening)),
             bodies=jax.tree.map(lambda value: value[None], body),
             disturbance=physics.disturbance,
             noise=physics.noise,
@@ -233,31 +244,3 @@ def _privileged(episode: Episode, state: RawState, tcp: Frame, aim: _Aim, graspi
             jnp.tanh(state.finger_forces.ravel() / 20),
         ]
     )
-
-
-def _held_start(
-    arm: Array, position: Array, resting: Array, goal: Goal, draws: Array
-) -> tuple[Array, Array, Array]:
-    """Joints and object pose with the gripper at a grasp, and whether that grasp is a usable one.
-
-    Half of these starts are on the table at `position`, and half are in the air near the goal.
-    """
-    (which, turn, lifted), offset, (spread, flipped, _) = draws
-    index = (which * grasp_search.NUM_UPRIGHT).astype(int)
-    grasp = jax.tree.map(lambda column: column[index], goal.grasps)
-    axis = frames.rotate(resting, grasp.axis)
-    heading = 2.4 * (turn - 0.5)
-    facing = heading + jnp.where(flipped < 0.5, jnp.pi, -jnp.pi) / 2 - jnp.arctan2(axis[1], axis[0])
-    rotation = frames.compose(frames.yaw(facing), resting)
-    centre = frames.rotate(rotation, grasp.centre)
-
-    aloft = goal.position + 0.15 * spread * (2 * offset - 1)
-    aloft = aloft.at[2].set(jnp.clip(aloft[2], position[2] + 0.005, 0.45 - centre[2]))
-    position = jnp.where(lifted < 0.5, aloft, position)
-    target = Frame(position + centre, frames.rotate(frames.yaw(heading), jnp.asarray(_TOP_DOWN)))
-    arm = controller.inverse_kinematics(arm, target, 8)
-    reached = frames.norm(controller.tcp_frame(arm).position - target.position) < 0.001
-    opening = grasp.width / 2 + jnp.where(lifted < 0.5, 0.0005, 0.01 * spread)
-    joints = jnp.append(arm, jnp.full(2, jnp.minimum(opening, panda.FINGER_TRAVEL)))
-    fits = grasp.clear & (grasp.width < 2 * panda.FINGER_TRAVEL)
-    return joints, jnp.append(position, rotation), reached & fits

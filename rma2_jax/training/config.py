@@ -65,7 +65,9 @@ class Config:
     solver: str = _setting("fast", "The solver of both phases.", of=SOLVERS)
     reward: str = _setting("shaped", "Our reward, or the paper's.", of=REWARDS)
     episode_steps: int = _setting(50, "Length of a phase 1 episode.", (1, 1000))
-    assisted_starts: float = _setting(0.25, "Share of phase 1 starts at a grasp.", (0, 1))
+    episode_successes: int = _setting(3, "Successful steps that end one early.", (1, 1001))
+    held_starts: float = _setting(0.15, "Share of phase 1 starts at a grasp.", (0, 1))
+    scattered_starts: float = _setting(0.35, "Share of training starts after a miss.", (0, 1))
     curriculum_steps: int = _setting(600_000, "Steps until the ranges are full.", (0, 10**10))
 
     hidden: tuple[int, ...] = _setting((256, 128, 128), "Layers of actor and critic.", _WIDTHS)
@@ -102,6 +104,8 @@ class Config:
             raise InputError(
                 f"--min_std={self.min_std} must be below --initial_std={self.initial_std}"
             )
+        if self.held_starts + self.scattered_starts > 1:
+            raise InputError("--held_starts and --scattered_starts may add up to at most 1")
         if self.num_envs * self.rollout_steps > _MAX_ROLLOUT:
             raise InputError(f"--num_envs times --rollout_steps may be at most {_MAX_ROLLOUT:,}")
 

@@ -43,7 +43,7 @@ def run_episodes(
     Later episodes fill the environments that finish early, and are not counted: taking the first
     `count` to finish would favour successes.
     """
-    plan, key = Plan(latent, 0.0, (TEST_EPISODE_STEPS,), stop_at_success=True), jax.random.key(0)
+    plan, key = Plan(latent, 0.0, (TEST_EPISODE_STEPS,), successes=1), jax.random.key(0)
     outcomes: list[Outcome] = []
     with (
         experiment.open_env(min(max(count, 2), _MAX_ENVS), _SOLVER, latent) as env,

@@ -18,7 +18,7 @@ from rma2_jax.scene.panda import CAMERA_PIXELS
 from rma2_jax.sim.protocol import SOLVERS, Setup
 from rma2_jax.sim.vector_env import Reading, VectorEnv
 from rma2_jax.tasks import TASKS
-from rma2_jax.tasks.base import Observation
+from rma2_jax.tasks.base import Assistance, Observation
 from rma2_jax.training import rollout
 from rma2_jax.training.agent import Agent, Vocabulary, Weights
 from rma2_jax.training.config import Config
@@ -90,7 +90,7 @@ class Experiment:
 
         def observe(key: Array) -> Observation:
             physics = draw_physics(key, jnp.array(RANGES["train"]))
-            episode = self.task.sample(key, jnp.zeros((), int), physics, jnp.zeros(()))
+            episode = self.task.sample(key, jnp.zeros((), int), physics, Assistance())
             state = jnp.zeros(state_width(len(episode.bodies.model)))
             reading = Reading(state, jnp.zeros((CAMERA_PIXELS, CAMERA_PIXELS)))
             identities = self.agent.vocabulary.identities(self.task.models)

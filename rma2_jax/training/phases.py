@@ -11,7 +11,7 @@ from rma2_jax.goals.fixed import FixedGoals, Stream
 from rma2_jax.goals.ranges import RANGES
 from rma2_jax.learning import ppo
 from rma2_jax.learning.regression import Replay
-from rma2_jax.tasks.base import Observation
+from rma2_jax.tasks.base import Assistance, Observation
 from rma2_jax.training.agent import Decision, Weights
 from rma2_jax.training.experiment import AdapterSample, Experiment, Learned
 from rma2_jax.training.rollout import TEST_EPISODE_STEPS, Plan, Rollout
@@ -46,13 +46,13 @@ class TeacherPhase:
     def __init__(self, experiment: Experiment) -> None:
         config, self._ppo = experiment.config, experiment.ppo
         self.steps, self.ticks = config.steps, config.rollout_steps + 1
-        self.plan = Plan("true", 1.0, (config.episode_steps,), False, self._keep)
+        self.plan = Plan("true", 1.0, (config.episode_steps,), config.episode_successes, self._keep)
         self.source = FixedGoals(
             experiment.sampler,
             RANGES["train"],
             config.seed,
             Stream.TEACHER,
-            config.assisted_starts,
+            Assistance(config.held_starts, config.scattered_starts),
             config.curriculum_steps,
         )
         self._compiled_update = jax.jit(self._update)
@@ -99,8 +99,14 @@ class AdapterPhase:
         self.steps = config.adapter_steps
         # Some episodes are as long as a test's. Were all, the hopeless ones would swamp the data.
         horizons = (TEST_EPISODE_STEPS, *[config.episode_steps] * 3)
-        self.plan = Plan("estimated", config.adapter_noise, horizons, True, self._keep)
-        self.source = FixedGoals(experiment.sampler, RANGES["train"], config.seed, Stream.ADAPTER)
+        self.plan = Plan("estimated", config.adapter_noise, horizons, 1, self._keep)
+        self.source = FixedGoals(
+            experiment.sampler,
+            RANGES["train"],
+            config.seed,
+            Stream.ADAPTER,
+            Assistance(scattered=config.scattered_starts),
+        )
         self._replay = Replay(_REPLAY_SAMPLES)
         uses = config.adapter_reuse * config.num_envs * self.ticks
         self._minibatches = -(-uses // _ADAPTER_MINIBATCH)

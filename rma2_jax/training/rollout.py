@@ -34,7 +34,7 @@ class Plan:
     latent: str
     temperature: float
     horizons: tuple[int, ...]  # Successive rounds of the object set take these in turn.
-    stop_at_success: bool
+    successes: int  # An episode ends early once it has had this many successful steps.
     keep: Callable[[Weights, Observation, Decision], Tree] = lambda *_: ()
 
 
@@ -102,11 +102,10 @@ class Collector:
         self._observe = jax.vmap(functools.partial(observe, task, identities))
         self._compiled_tick = jax.jit(self._tick)
         count = env.num_envs
-        self._ended, self._solved = np.ones(count, bool), np.zeros(count, bool)
+        self._ended, self._successes = np.ones(count, bool), np.zeros(count, int)
         self._numbers, self._ages = np.zeros(count, int), np.zeros(count, np.int32)
         self._returns = np.zeros(count)
-        self._episodes: Any = None  # on the host, where they are edited
-        self._device_episodes: Any = None
+        self._episodes: Any = None
         self._memory: Any = None
         self._command: tuple[np.ndarray, np.ndarray]
 
@@ -119,7 +118,7 @@ class Collector:
                 if self._memory is None:
                     self._memory = self._blank_memory(reading)
                 self._memory, result = self._compiled_tick(
-                    weights, self._memory, self._device_episodes, reading, self._ages, key, tick
+                    weights, self._memory, self._episodes, reading, self._ages, key, tick
                 )
                 result = jax.tree.map(np.asarray, result)
                 self._command = result.targets, result.forces
@@ -131,30 +130,35 @@ class Collector:
     def _advance(self, step: int, timer: Timer) -> Reading:
         """Carries out the last tick's actions, and restarts the episodes that it ended."""
         ended = self._ended
-        if not ended.all():
-            with timer("simulate"):
-                reading = self._env.step(*self._command)
-        if ended.any():
-            with timer("reset"):
+        with timer("simulate"):
+            if not ended.all():
+                self._env.step(*self._command)
+        with timer("sample"):  # The workers step meanwhile.
+            if ended.any():
                 self._numbers[ended], fresh = self._source.propose(int(ended.sum()), step)
                 if self._episodes is None:
                     self._episodes = jax.tree.map(np.empty_like, fresh)
                 jax.tree.map(lambda held, new: held.__setitem__(ended, new), self._episodes, fresh)
-                self._device_episodes = jax.device_put(jax.tree.map(np.copy, self._episodes))
-                reading = self._env.reset(ended, self._episodes)
-        self._ages = np.where(ended, 0, self._ages + 1)
-        return reading
+                self._env.reset(ended, self._episodes)
+            self._ages = np.where(ended, 0, self._ages + 1)
+        with timer("simulate"):
+            return self._env.read()
 
     def _account(self, result: _Result) -> list[Outcome]:
         plan, running = self._plan, self._ages > 0
-        self._solved = running & (self._solved | result.success)
+        self._successes = running * (self._successes + result.success)
         self._returns = running * (self._returns + sum(result.rewards.values()))
         horizon = np.take(plan.horizons, self._numbers // len(self._task.models), mode="wrap")
-        self._ended = (
-            (self._ages >= horizon) | (self._solved & plan.stop_at_success) | result.broken
-        )
+        self._ended = (self._ages >= horizon) | (self._successes >= plan.successes) | result.broken
         models = self._episodes.bodies.model[:, 0]
-        columns = (self._numbers, models, self._solved, self._ages, self._returns, result.broken)
+        columns = (
+            self._numbers,
+            models,
+            self._successes > 0,
+            self._ages,
+            self._returns,
+            result.broken,
+        )
         return [
             Outcome(*row) for row in zip(*(c[self._ended].tolist() for c in columns), strict=True)
         ]

@@ -1,0 +1,76 @@
+"""Starts that only training uses. Each function turns uniform draws into a `Start`.
+
+A held start teaches carrying before grasping is learned. A scattered start teaches recovery: a good
+policy rarely misses, so without them it would never see the states that a miss leads to.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from rma2_jax.scene import grasps as grasp_search
+from rma2_jax.scene import panda
+from rma2_jax.scene.model import Grasps
+from rma2_jax.tasks import frames
+from rma2_jax.tasks.frames import Frame
+
+_TOP_DOWN = np.diag([1.0, -1.0, -1.0]).astype(np.float32)
+# Points under the palm and under the fingers at any opening, in the TCP's frame.
+_UNDERSIDE = np.array(
+    [(x, y, 0.01) for x in (-0.01, 0.01) for y in np.linspace(-0.055, 0.055, 7)]
+    + [(x, y, -0.037) for x in (-0.025, 0.025) for y in np.linspace(-0.1, 0.1, 11)],
+    np.float32,
+)
+
+
+class Start(NamedTuple):
+    """Where the gripper and the object begin."""
+
+    tcp: Frame
+    opening: Array
+    pose: Array  # [7] of the object
+    usable: Array
+
+
+def held(position: Array, resting: Array, grasps: Grasps, goal: Array, draws: Array) -> Start:
+    """The gripper at a grasp: half on the table at `position`, and half in the air near `goal`."""
+    (which, turn, lifted), offset, (spread, flipped, _) = draws[:3]
+    index = (which * grasp_search.NUM_UPRIGHT).astype(int)
+    grasp = jax.tree.map(lambda column: column[index], grasps)
+    axis, heading = frames.rotate(resting, grasp.axis), 2.4 * (turn - 0.5)
+    facing = heading + jnp.where(flipped < 0.5, jnp.pi, -jnp.pi) / 2 - jnp.arctan2(axis[1], axis[0])
+    rotation = frames.compose(frames.yaw(facing), resting)
+    centre = frames.rotate(rotation, grasp.centre)
+
+    aloft = goal + 0.15 * spread * (2 * offset - 1)
+    aloft = aloft.at[2].set(jnp.clip(aloft[2], position[2] + 0.005, 0.45 - centre[2]))
+    position = jnp.where(lifted < 0.5, aloft, position)
+    opening = grasp.width / 2 + jnp.where(lifted < 0.5, 0.0005, 0.01 * spread)
+    return Start(
+        Frame(position + centre, frames.rotate(frames.yaw(heading), jnp.asarray(_TOP_DOWN))),
+        jnp.minimum(opening, panda.FINGER_TRAVEL),
+        jnp.append(position, rotation),
+        grasp.clear & (grasp.width < 2 * panda.FINGER_TRAVEL),
+    )
+
+
+def scattered(pose: Array, outline: Array, draws: Array) -> Start:
+    """The gripper low, turned and tilted, beside or just over an object that may have been nudged."""
+    offset, turn, (spread, opening, height) = 2 * draws[0] - 1, 2 * draws[1] - 1, draws[2]
+    pose = pose.at[:2].multiply(1.8)
+    lean = frames.quaternion(turn * jnp.array([0.6, 0.6, 0.0]) * abs(offset[2]))
+    rotation = frames.compose(lean, frames.yaw(1.5 * turn[2]))
+    position = jnp.append(pose[:2] + (0.02 + 0.12 * spread) * offset[:2], 0.0)
+    tcp = Frame(position, frames.rotate(rotation, jnp.asarray(_TOP_DOWN)))
+
+    # Raise it clear of the table, and of the object's box.
+    corners = frames.rotate(pose[3:], outline)
+    points = tcp.position + tcp.to_world(jnp.asarray(_UNDERSIDE))
+    low, high = pose[:3] + corners.min(0) - 0.008, pose[:3] + corners.max(0) + 0.008
+    over = ((points > low) & (points < high))[:, :2].all(1)
+    lift = (jnp.where(over, high[2], 0.003) - points[:, 2]).max() + 0.1 * height**2
+    tcp = tcp._replace(position=position.at[2].set(lift))
+    return Start(tcp, jnp.minimum(1.5 * opening, 1.0) * panda.FINGER_TRAVEL, pose, jnp.array(True))
