@@ -40,7 +40,7 @@ class Command:
 
     def add_settings(self, cls: Any, only: Collection[str] = (), defaults: bool = True) -> None:
         """Adds a flag for each field of a dataclass of settings, which `settings` reads."""
-        parsers = {
+        parsers: dict[Any, Any] = {
             int: flags.IntegerParser(),
             float: flags.FloatParser(),
             str: flags.ArgumentParser(),
@@ -60,9 +60,9 @@ class Command:
 
     def path(self, name: str) -> Path:
         """The value of a flag that must name a path."""
-        if not self.flags[name].value:
+        if not (value := self.flags[name].value):
             raise InputError(f"--{name} is required; see --help")
-        return Path(self.flags[name].value).expanduser()
+        return Path(value).expanduser()
 
     @property
     def settings(self) -> dict[str, Any]:

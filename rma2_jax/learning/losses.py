@@ -29,7 +29,7 @@ class Gaussian(NamedTuple):
         return (self.log_std + jnp.log(2 * jnp.pi * jnp.e) / 2).sum(-1)
 
     def penalty(self) -> Array:
-        """Σ max(|μ| - 1, 0)². Actions are clipped, so a mean beyond ±1 would get no gradient back."""
+        """Σ max(|μ| - 1, 0)². Actions are clipped, so nothing else pulls a mean back."""
         return (jnp.maximum(abs(self.mean) - 1, 0) ** 2).sum(-1)
 
 
@@ -39,7 +39,7 @@ def masked_mean(values: Array, mask: Array) -> Array:
 
 
 def advantages(rewards: Array, values: Array, valid: Array, discount: float, decay: float) -> Array:
-    """Generalized advantage estimates [T, ...]: Aₜ = rₜ + γVₜ₊₁ - Vₜ + γλAₜ₊₁, or 0 where not valid.
+    """Generalized advantages [T, ...]: Aₜ = rₜ + γVₜ₊₁ - Vₜ + γλAₜ₊₁, or 0 where not valid.
 
     `values` is [T + 1, ...]. An episode's last observation has a row of its own, which is not valid
     because no action follows it. The step before therefore bootstraps from that observation, and

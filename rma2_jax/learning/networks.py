@@ -38,7 +38,7 @@ class Encoder(nn.Module):
 
     @nn.compact
     def __call__(self, features: Array, identity: Array | None) -> Array:
-        """`identity` [..., 2] is (category, instance). An unknown one is -1, and embeds as zeros."""
+        """`identity` [..., 2] is (category, instance). An unknown one, -1, embeds as zeros."""
         if identity is not None:
             sizes = {"categories": self.num_categories, "instances": self.num_instances}
             for column, (name, size) in enumerate(sizes.items()):

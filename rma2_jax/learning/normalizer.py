@@ -12,7 +12,7 @@ _MIN_STD = 2e-3  # A feature that the curriculum has not yet varied must not be 
 class Normalizer(NamedTuple):
     """Statistics of every valid sample so far. With none, it changes nothing."""
 
-    count: Array
+    seen: Array
     mean: Array
     variance: Array
 
@@ -24,11 +24,11 @@ class Normalizer(NamedTuple):
     def update(self, samples: Array, valid: Array) -> "Normalizer":
         """Merges the `samples` [N, ...] that `valid` [N] marks, by Chan's formula."""
         mask = valid.reshape(-1, *[1] * self.mean.ndim)
-        count = self.count + valid.sum()
+        count = self.seen + valid.sum()
         share = 1 / jnp.maximum(count, 1)
         mean = self.mean + share * jnp.where(mask, samples - self.mean, 0).sum(0)
         spread = jnp.where(mask, (samples - mean) ** 2, 0).sum(0)
-        variance = share * (self.count * (self.variance + (mean - self.mean) ** 2) + spread)
+        variance = share * (self.seen * (self.variance + (mean - self.mean) ** 2) + spread)
         return Normalizer(count, mean, jnp.where(count > 0, variance, self.variance))
 
     def normalize(self, samples: Array) -> Array:

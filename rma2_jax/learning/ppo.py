@@ -104,7 +104,7 @@ class Ppo:
     def _prepare(self, state: State, batch: Batch) -> tuple[_Samples, Normalizer, Array]:
         """Flat samples with advantages, the updated return statistics, and explained variance."""
         old, valid = state.returns, batch.valid
-        scale = jnp.where(old.count > 0, jnp.sqrt(old.variance), 0.0)
+        scale = jnp.where(old.seen > 0, jnp.sqrt(old.variance), 0.0)
         values = old.mean + scale * self.critic(state.params["critic"], batch.inputs)
         advantages = losses.advantages(batch.rewards, values, valid, self.discount, self.gae_lambda)
         targets = advantages + values[:-1]

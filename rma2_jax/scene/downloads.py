@@ -69,9 +69,12 @@ def fetch(name: str) -> Path:
 
 def _unpack(download: Download, scratch: Path, label: str) -> Path:
     archive, files = scratch / "archive.zip", scratch / "files"
-    with urllib.request.urlopen(download.url, timeout=30) as response, archive.open("wb") as out:
-        with tqdm.wrapattr(response, "read", response.length, desc=f"Fetching {label}") as reader:
-            shutil.copyfileobj(reader, out)
+    with (
+        urllib.request.urlopen(download.url, timeout=30) as response,
+        archive.open("wb") as out,
+        tqdm.wrapattr(response, "read", response.length, desc=f"Fetching {label}") as reader,
+    ):
+        shutil.copyfileobj(reader, out)
     if not download.hash_meshes:
         with archive.open("rb") as file:
             _verify(hashlib.file_digest(file, "sha256").hexdigest(), download)

@@ -1,6 +1,7 @@
 """Turns convex pieces into a `Geometry`: mass properties, resting poses and grasps."""
 
 from collections.abc import Sequence
+from typing import cast
 
 import numpy as np
 import trimesh
@@ -49,12 +50,12 @@ def settle(planes: np.ndarray, down: np.ndarray) -> np.ndarray:
 
 
 def build_geometry(pieces: Sequence[np.ndarray], tilt: float = 0.0) -> Geometry:
-    """Builds the union of the pieces' hulls. Resting poses start up to `tilt` radians off upright."""
+    """The union of the pieces' hulls. Resting poses start up to `tilt` radians off upright."""
     hulls = [
         trimesh.convex.convex_hull(spread_hull_points(piece, _MAX_PIECE_VERTICES))
         for piece in pieces
     ]
-    solid = trimesh.util.concatenate(hulls)
+    solid = cast(trimesh.Trimesh, trimesh.util.concatenate(hulls))
     origin = solid.center_mass
     vertices, faces = np.asarray(solid.vertices) - origin, np.asarray(solid.faces)
 

@@ -40,7 +40,7 @@ _WAYS_UP = np.array(
 
 
 def find_grasps(vertices: np.ndarray, faces: np.ndarray, upright: np.ndarray) -> Grasps:
-    """Grasps [scales, grasps] of a mesh about its centre of mass, which `upright` rotates to rest."""
+    """Grasps [scales, grasps] of a centred mesh, which `upright` rotates to rest."""
     rng = np.random.default_rng(0)
     by_way = []
     for way, rotation in enumerate(_WAYS_UP @ upright):
@@ -80,7 +80,7 @@ def _top_down(
     yaw = rng.uniform(0, np.pi, tries)
     axis = np.stack([np.cos(yaw), np.sin(yaw), np.zeros(tries)], -1)
 
-    # Close the fingers twice: the first contacts centre and align the candidate, the second judge it.
+    # Close the fingers twice: first to centre and align the candidate, then to judge it.
     sides = np.array([1.0, -1.0])[:, None, None]
     for final in (False, True):
         # The pads reach below the TCP, which matters for flat objects.

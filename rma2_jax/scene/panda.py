@@ -109,7 +109,7 @@ CAMERA_RANGE = (0.01, 10.0)
 
 
 def camera_rays() -> np.ndarray:
-    """The direction [rows, columns, 3] through each pixel's centre, in the hand frame, with z = 1."""
+    """Directions [rows, columns, 3] through the pixels' centres, in the hand frame, with z = 1."""
     steps = ((np.arange(CAMERA_PIXELS) + 0.5) * 2 / CAMERA_PIXELS - 1) * math.tan(CAMERA_FOV / 2)
     x, y = np.meshgrid(-steps, steps, indexing="ij")
     return np.stack([x, y, np.ones_like(x)], -1).astype(np.float32)

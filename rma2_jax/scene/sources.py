@@ -71,7 +71,9 @@ def _build(missing: dict[Path, Source]) -> None:
     for source in missing.values():
         if source.files:
             read_object(source.name, source.files, source.scale)
-    for path, source in tqdm(missing.items(), "Preparing objects", leave=False, delay=1):
+    for path, source in tqdm(
+        missing.items(), "Preparing objects", leave=False, mininterval=1, delay=1
+    ):
         pieces = [piece * source.scale for piece in source.pieces]
         if source.files:
             for mesh in read_object(source.name, source.files, source.scale):

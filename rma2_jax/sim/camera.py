@@ -47,7 +47,7 @@ def _finger_depth(side: int, opening: int) -> np.ndarray:
 def render_depth(
     camera: sapien.Pose, fingers: np.ndarray, bodies: Iterable[tuple[Geometry, float, sapien.Pose]]
 ) -> np.ndarray:
-    """The z-depth [pixels, pixels] of the table, the fingers, and (geometry, scale, pose) bodies."""
+    """The z-depth [pixels, pixels] of table, fingers and (geometry, scale, pose) bodies."""
     frame = camera.to_transformation_matrix()
     depth = frame[2, 3] / np.maximum(_RAYS @ -frame[2, :3], np.float32(1e-9))
     for side, opening in enumerate(fingers.tolist()):

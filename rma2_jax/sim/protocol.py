@@ -22,7 +22,7 @@ class Solver:
     position_iterations: int
     velocity_iterations: int
     contact_offset: float
-    # The temporal Gauss-Seidel solver and persistent contact manifolds, which need fewer iterations.
+    # Temporal Gauss-Seidel with persistent contact manifolds, in place of projected and without.
     modern: bool
     physics_hz: int = panda.PHYSICS_HZ
 

@@ -64,8 +64,8 @@ def build_panda(
 ) -> physx.PhysxArticulation:
     """Adds a Panda to `scene`. Its links are the base, seven of the arm, and the two fingers.
 
-    The hand is merged into the last arm link, which is exact and saves the solver a body. Links feel
-    no gravity, which is perfect gravity compensation.
+    The hand is merged into the last arm link, which is exact and saves the solver a body. Links
+    feel no gravity, which is perfect gravity compensation.
     """
     surface = physx.PhysxMaterial(1.0, 1.0, 0.0)
     rubber = physx.PhysxMaterial(panda.FINGER_FRICTION, panda.FINGER_FRICTION, 0.0)

@@ -45,7 +45,7 @@ class _Worker:
                 stdout=self._log,
                 stderr=self._log,
                 pass_fds=(theirs.fileno(), memory),
-                cwd=_PACKAGE_PARENT,  # It runs this copy of the package, and none of the user's files.
+                cwd=_PACKAGE_PARENT,  # So that it runs this copy, and none of the user's files.
                 env=os.environ | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"},
                 start_new_session=True,  # Ctrl-C is the trainer's to handle.
             )
@@ -91,7 +91,7 @@ class VectorEnv:
         self.num_envs = setup.num_envs
         count = min(num_workers or len(os.sched_getaffinity(0)), setup.num_scenes)
         # The file has no name, so it goes when the last process that maps it does.
-        with open(os.memfd_create("rma2"), "wb") as memory:
+        with os.fdopen(os.memfd_create("rma2"), "wb") as memory:
             memory.truncate(setup.num_bytes)
             self._records = setup.map(memory.fileno())
             self._workers = [
@@ -109,7 +109,7 @@ class VectorEnv:
         self._send(protocol.RESET, reset=mask, joints=episodes.joints, **episodes.bodies._asdict())
 
     def step(self, targets: np.ndarray, forces: np.ndarray) -> None:
-        """Holds joint `targets` [B, 9] and `forces` [B, K, 3] on the bodies for one control step."""
+        """Holds joint `targets` [B, 9] and `forces` [B, K, 3] on the bodies for one step."""
         self._send(protocol.STEP, targets=targets, forces=forces)
 
     def read(self) -> Reading:

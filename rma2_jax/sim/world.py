@@ -17,10 +17,10 @@ from rma2_jax.sim.robot import build_panda
 
 _SPACING = 1.5
 _RESTITUTION = 0.1
-_SLEEP_THRESHOLD = 5e-5  # PhysX's own default. SAPIEN's freezes a body that is slowly tipping over.
+_SLEEP_THRESHOLD = 5e-5  # PhysX's own default. SAPIEN's is a hundred times coarser.
 _ALL_GROUPS = 0xFFFFFFFF
-# From the force that each finger's joint passes on, in that joint's frame, to the contact force that
-# it balances, in the hand's. A finger weighs 15 g, so its inertia adds under half a newton.
+# From the force that each finger's joint passes on, in that joint's frame, to the contact force
+# that it balances, in the hand's. A finger weighs 15 g, so its inertia adds under half a newton.
 _JOINT_TO_CONTACT = np.array([[1, -1, -1], [-1, 1, -1]], np.float32)
 
 

@@ -1,5 +1,7 @@
 """The Panda's kinematics, and the controller that turns an action into joint targets."""
 
+from collections.abc import Sequence
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -27,14 +29,16 @@ def _turn(x: Array, y: Array, angle: Array | float) -> tuple[Array, Array]:
 def kinematics(joints: Array) -> tuple[Frame, Array]:
     """The TCP's frame, and the Jacobian [6, 7] of its linear and angular velocity in the world."""
 
-    def link(parent: Frame, row: tuple[Array, Array, Array]) -> tuple[Frame, tuple[Array, Array]]:
+    def link(parent: Frame, row: Sequence[Array]) -> tuple[Frame, Array]:
         origin, twist, angle = row
         position, (x, y, z) = parent.position + parent.to_world(origin), parent.axes
         y, z = (1 - abs(twist)) * y + twist * z, (1 - abs(twist)) * z - twist * y
-        return Frame(position, jnp.stack([*_turn(x, y, angle), z])), (position, z)
+        return Frame(position, jnp.stack([*_turn(x, y, angle), z])), jnp.stack([position, z])
 
     base = Frame(jnp.array(panda.BASE_POSITION), jnp.eye(3))
-    last, (positions, axes) = jax.lax.scan(link, base, (_ORIGINS, _TWISTS, joints[:7]))
+    rows = jnp.asarray(_ORIGINS), jnp.asarray(_TWISTS), joints[:7]
+    last, pivots = jax.lax.scan(link, base, rows)
+    positions, axes = pivots[:, 0], pivots[:, 1]
     x, y, z = last.axes
     position = last.position + (panda.HAND_OFFSET + panda.TCP_OFFSET) * z
     jacobian = jnp.concatenate([jnp.cross(axes, position - positions), axes], -1).T

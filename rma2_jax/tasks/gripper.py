@@ -40,7 +40,7 @@ def disturb(
 
 
 def agent_features(state: RawState, noise: Noise) -> Array:
-    """Biased joint positions, joint velocities, the TCP's pose, and its velocity in its own frame."""
+    """Biased joint positions, joint velocities, and the TCP's pose and local velocity."""
     tcp, jacobian = controller.kinematics(state.joints)
     velocity = tcp.to_local((jacobian * state.joint_velocities[:7]).sum(1).reshape(2, 3))
     parts = (state.joints + noise.joints, state.joint_velocities, *tcp, velocity)
@@ -48,7 +48,7 @@ def agent_features(state: RawState, noise: Noise) -> Array:
 
 
 def offset_features(tcp: Frame, offset: Array) -> Array:
-    """A world offset in the gripper's frame, as it is and with its last few centimetres magnified."""
+    """A world offset in the gripper's frame, as it is and with the last centimetres magnified."""
     local = tcp.to_local(offset)
     return jnp.concatenate([local, jnp.tanh(20 * local)])
 

@@ -56,7 +56,7 @@ class _Shape(NamedTuple):
 class _Aim(NamedTuple):
     """The grasp that is easiest to reach from where the gripper is."""
 
-    index: Array
+    grasp: Array
     distance: Array
     angle: Array  # The gripper must turn by this much, from 0 to π/2.
 
@@ -87,7 +87,7 @@ class Pick:
         self._is_cube = [model.name for model in models] == ["cube"]
         self._terms = {"shaped": self._shaped_terms, "paper": self._paper_terms}[reward]
         rows = [
-            _Shape(np.float32(m.density), *(getattr(m.geometry, f) for f in _Shape._fields[1:]))
+            _Shape._make([m.density, *(getattr(m.geometry, f) for f in _Shape._fields[1:])])
             for m in models
         ]
         self._shapes = jax.tree.map(lambda *column: np.stack(column), *rows)
@@ -225,9 +225,9 @@ def _privileged(episode: Episode, state: RawState, tcp: Frame, aim: _Aim, graspi
     in_gripper = Frame(pose[:3], tcp.to_local(frames.rotate(rotation, jnp.eye(3))))
     reach = frames.dot(in_gripper.to_local(jnp.asarray(_DIRECTIONS))[:, None], goal.outline)
     offset = tcp.to_local(pose[:3] - tcp.position) + in_gripper.to_world(
-        goal.grasps.centre[aim.index]
+        goal.grasps.centre[aim.grasp]
     )
-    x, y, _ = in_gripper.to_world(goal.grasps.axis[aim.index])
+    x, y, _ = in_gripper.to_world(goal.grasps.axis[aim.grasp])
     return jnp.hstack(
         [
             reach.max(1),
@@ -237,10 +237,11 @@ def _privileged(episode: Episode, state: RawState, tcp: Frame, aim: _Aim, graspi
             y * y - x * x,
             2 * x * y,
             jnp.tanh(8 * x * y),
-            goal.grasps.width[aim.index],
+            goal.grasps.width[aim.grasp],
             episode.bodies.friction,
             grasping,
             grasping * jnp.sqrt(goal.mass),
-            jnp.tanh(state.finger_forces.ravel() / 20),
+            # Along x only the sum counts: the difference is whatever the solver has locked in.
+            jnp.tanh(jnp.append(state.finger_forces[:, 1:], state.finger_forces[:, 0].sum()) / 20),
         ]
     )

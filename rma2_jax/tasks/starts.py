@@ -58,7 +58,7 @@ def held(position: Array, resting: Array, grasps: Grasps, goal: Array, draws: Ar
 
 
 def scattered(pose: Array, outline: Array, draws: Array) -> Start:
-    """The gripper low, turned and tilted, beside or just over an object that may have been nudged."""
+    """The gripper low, turned and tilted, beside or just over an object that was nudged."""
     offset, turn, (spread, opening, height) = 2 * draws[0] - 1, 2 * draws[1] - 1, draws[2]
     pose = pose.at[:2].multiply(1.8)
     lean = frames.quaternion(turn * jnp.array([0.6, 0.6, 0.0]) * abs(offset[2]))

@@ -76,14 +76,19 @@ class Agent:
         )
         self._critic = networks.Mlp(config.hidden, 1, 0.1, config.activation)
         self._encoder = networks.Encoder(
-            config.encoder_hidden, config.latent_size, *map(len, vocabulary), config.embedding_size
+            config.encoder_hidden,
+            config.latent_size,
+            len(vocabulary.categories),
+            len(vocabulary.instances),
+            config.embedding_size,
         )
         self._adapter = networks.Adapter(config.adapter_hidden, config.latent_size)
 
     def init(self, key: Array, example: Observation) -> tuple[Weights, Tree]:
         """Fresh weights, and the critic's parameters, for observations shaped like `example`."""
         method, keys = self.method, jax.random.split(key, 4)
-        policy, adapter = {}, {}
+        policy: Tree = {}
+        adapter: Tree = {}
         if method.encoder:
             policy["encoder"] = self._encoder.init(keys[0], *self._encoder_inputs(example))
         features = _join(example, method.actor, self.encode(policy, example))

@@ -116,7 +116,8 @@ class Config:
     @classmethod
     def from_json(cls, fields: Mapping[str, Any]) -> "Config":
         """The settings that `dataclasses.asdict` gave, after a trip through JSON."""
-        return cls(**{k: tuple(v) if isinstance(v, list) else v for k, v in fields.items()})
+        values: dict[str, Any] = {k: tuple(v) if type(v) is list else v for k, v in fields.items()}
+        return cls(**values)
 
 
 # Where a task and object set is better served by other values than the defaults of `Config`.
@@ -137,19 +138,19 @@ RECIPES: dict[tuple[str, str], dict[str, Any]] = {
 
 def resolve(**given: Any) -> Config:
     """The given settings, with the rest taken from the recipe for their task and object set."""
-    objects = object_sets.canonical(given.get("objects", Config.objects))
+    objects = given["objects"] = object_sets.canonical(given.get("objects", Config.objects))
     settings = RECIPES.get((given.get("task", Config.task), objects), {})
     if "steps" in given and given["steps"] > 0:  # A shorter run must still finish its curriculum.
         curriculum = min(
             settings.get("curriculum_steps", Config.curriculum_steps), given["steps"] // 3
         )
         settings = settings | {"curriculum_steps": curriculum}
-    return Config(**settings | given | {"objects": objects})
+    return Config(**settings | given)
 
 
 @dataclasses.dataclass(frozen=True)
 class EvalConfig:
-    """What an evaluation measures. The defaults are the test protocol; None means as the run was."""
+    """What an evaluation measures. The defaults are the test protocol; None is the run's own."""
 
     objects: str | None = _setting(None, "Another object set than the run's.")
     object_scale: float | None = _setting(None, "Multiplies mesh lengths.", _SCALES)

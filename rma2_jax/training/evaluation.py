@@ -116,7 +116,7 @@ def _choose_latent(workdir: Path, config: Config, steps: dict[str, int], asked: 
     if latent in ("estimated", "shuffled") and not steps.get("adapter"):
         remedy = "finish it with rma2-train" if method.adapter else "train one with rma2-adapt"
         raise InputError(
-            f"the run in {workdir} has no adapter yet: {remedy}, or evaluate its teacher with --oracle"
+            f"the run in {workdir} has no adapter yet: {remedy}, or evaluate it with --oracle"
         )
     return latent
 

@@ -69,8 +69,8 @@ def adapt(workdir: Path, teacher: Path, num_workers: int = 0, **changes: Any) ->
     fitting = [name for name, m in METHODS.items() if m.adapter and m._replace(adapter=()) == row]
     if not fitting:
         raise InputError(f"the run in {teacher} is {theirs.method}, which has no z to adapt")
-    default = theirs.method if theirs.method in fitting else fitting[0]
-    config = dataclasses.replace(theirs, **{"method": default} | changes)
+    changes.setdefault("method", theirs.method if theirs.method in fitting else fitting[0])
+    config = dataclasses.replace(theirs, **changes)
     if config.method not in fitting:
         raise InputError(
             f"--method={config.method} cannot use a teacher trained as {theirs.method}; "
@@ -182,4 +182,4 @@ class _Run:
 def _keys(seed: int, update: int) -> list[jax.Array]:
     """Keys to act and to learn with. They depend on nothing that a resume would have to replay."""
     words = np.random.SeedSequence([seed, update]).generate_state(4).reshape(2, 2)
-    return [jax.random.wrap_key_data(pair) for pair in words]
+    return [jax.random.wrap_key_data(jax.device_put(pair)) for pair in words]

@@ -1,0 +1,32 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+READY := $(VENV)/.ready
+
+.PHONY: demo test lint install
+
+# Trains a teacher and an adapter on the cube, and evaluates them. Run again, it resumes.
+demo: $(READY)
+	$(BIN)/rma2-train --workdir=runs/demo --task=pick --objects=cube
+
+test: $(READY)
+	$(BIN)/pytest
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+install: $(READY)
+
+# SAPIEN links to libX11 even when it draws nothing, and Debian ships Python without venv.
+SYSTEM_READY := $(PYTHON) -c 'import ctypes, ensurepip; ctypes.CDLL("libX11.so.6")'
+SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
+
+$(READY): setup.cfg pyproject.toml constraints.txt
+	$(SYSTEM_READY) || { $(SUDO) apt-get update && $(SUDO) apt-get install -y libx11-6 python3-venv; }
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet uv
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --constraint constraints.txt --editable '.[dev]'
+	touch $@

@@ -1,0 +1,106 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+
+from rma2_jax.scene.episode import Bodies, Episode, Noise, unpack_state
+from rma2_jax.scene.object_sets import load_objects
+from rma2_jax.sim.protocol import SOLVERS, Setup
+from rma2_jax.sim.vector_env import VectorEnv
+
+HOME = np.array([0, np.pi / 8, 0, -5 * np.pi / 8, 0, 3 * np.pi / 4, np.pi / 4, 0.04, 0.04])
+# Short enough for a test, and long enough to reach a second update in each phase.
+TINY = ("--steps=700", "--adapter_steps=300", "--num_envs=8", "--eval_episodes=4")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _private_cache(tmp_path_factory):
+    cache = tmp_path_factory.mktemp("cache")
+    jax.config.update("jax_compilation_cache_dir", str(cache / "programs"))
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("RMA2_CACHE", str(cache))
+        # Everything must work with no display and no Vulkan driver.
+        patch.delenv("DISPLAY", raising=False)
+        patch.setenv("VK_ICD_FILENAMES", str(cache / "none.json"))
+        yield
+
+
+@pytest.fixture
+def empty_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("RMA2_CACHE", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    if not os.environ.get("RMA2_TEST_DATA"):
+        pytest.skip("RMA2_TEST_DATA is not set")
+    return Path(os.environ["RMA2_TEST_DATA"]).resolve()
+
+
+@pytest.fixture(scope="session")
+def cube():
+    return load_objects("cube")
+
+
+@pytest.fixture(scope="session")
+def shapes():
+    return load_objects("shapes")
+
+
+@pytest.fixture(scope="session")
+def tiny_run(tmp_path_factory):
+    """A finished run of `rma2-train`. Tests copy it before they change it."""
+    workdir = tmp_path_factory.mktemp("runs") / "tiny"
+    result = run_binary("train", f"--workdir={workdir}", *TINY)
+    assert result.returncode == 0, result.stderr
+    return workdir
+
+
+def command(binary, *arguments):
+    return [sys.executable, "-m", f"rma2_jax.bin.{binary}", *map(str, arguments)]
+
+
+def run_binary(binary, *arguments):
+    return subprocess.run(command(binary, *arguments), capture_output=True, text=True, timeout=600)
+
+
+def snapshot(folder):
+    """Every path under `folder`, with each file's content."""
+    return {path: path.is_file() and path.read_bytes() for path in folder.rglob("*")}
+
+
+def open_env(models, count, solver="reference", depth=False, **options):
+    solver = SOLVERS[solver] if isinstance(solver, str) else solver
+    return VectorEnv(Setup(count, [str(m.path) for m in models], solver, depth), **options)
+
+
+def episodes(count, position=(0.3, 0.3, 0.02), rotation=(1, 0, 0, 0), joints=HOME, **body):
+    """Hand-made episodes. Each value is shared, or has one row per environment."""
+
+    def column(value, *shape):
+        return np.broadcast_to(value, (count, *shape)).copy()
+
+    body = {"model": 0, "scale": 1.0, "density": 1000.0, "friction": 1.0} | body
+    pose = np.hstack([column(position, 3), column(rotation, 4)])
+    bodies = Bodies(**{k: column(v)[:, None] for k, v in body.items()}, pose=pose[:, None])
+    noise = Noise(column(0.0, 9), column(0.0, 3), column(0.0, 3))
+    return Episode(
+        np.zeros((count, 2), np.uint32), column(joints, 9), bodies, column(0.0), noise, ()
+    )
+
+
+def start(env, batch):
+    env.reset(np.ones(env.num_envs, bool), batch)
+    return unpack_state(env.read().state)
+
+
+def advance(env, steps, targets=HOME, forces=0.0):
+    for _ in range(steps):
+        env.step(targets, forces)
+    return unpack_state(env.read().state)

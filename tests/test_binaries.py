@@ -1,0 +1,253 @@
+"""The binaries, as users call them."""
+
+import dataclasses
+import json
+import shutil
+import struct
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import trimesh
+from conftest import TINY, command, run_binary, snapshot
+from tensorboardX.proto.event_pb2 import Event
+
+from rma2_jax.bin import adapt, evaluate, train
+from rma2_jax.training import checkpoints, trainer, workdir
+
+ROOT = Path(__file__).parents[1]
+
+
+@pytest.fixture
+def call(monkeypatch, capsys):
+    """Runs a binary in this process, and returns what it printed."""
+
+    def run(binary, *arguments):
+        monkeypatch.setattr(sys, "argv", ["rma2", *map(str, arguments)])
+        binary.main()
+        return capsys.readouterr().out
+
+    return run
+
+
+@pytest.fixture
+def copied_run(tiny_run, tmp_path):
+    return shutil.copytree(tiny_run, tmp_path / "run")
+
+
+def rows(folder):
+    return [json.loads(line) for line in (folder / "metrics.jsonl").read_text().splitlines()]
+
+
+def events(folder):
+    (path,) = folder.iterdir()
+    data = path.read_bytes()
+    while data:
+        (size,) = struct.unpack_from("<Q", data)
+        yield Event.FromString(data[12 : 12 + size])
+        data = data[16 + size :]
+
+
+def test_training_leaves_the_documented_files(tiny_run):
+    report, logged = json.loads((tiny_run / "eval.json").read_text()), rows(tiny_run)
+    assert report["episodes"] == report["per_object"]["cube"]["episodes"] == 4
+    assert report["success_ci95"][0] <= report["success_rate"] < report["success_ci95"][1]
+    assert (report["deployed"], report["ranges"], report["solver"]) == (True, "test", "reference")
+    assert [row["phase"] for row in logged] == ["teacher"] * 2 + ["adapter"] * 2
+    assert (np.diff([row["wall_time"] for row in logged]) > 0).all()
+    assert {"step", "reward/reach", "ppo/kl", "time/simulate", "time/learn"} < set(logged[0])
+    assert "--steps=700\n" in (tiny_run / "config.flags").read_text()
+    plotted = [
+        (event.step, value.simple_value)
+        for event in events(tiny_run / "tensorboard/teacher")
+        for value in event.summary.value
+        if value.tag == "ppo/kl"
+    ]
+    assert plotted == [(row["step"], pytest.approx(row["ppo/kl"])) for row in logged[:2]]
+
+
+def test_a_fresh_process_repeats_the_evaluation_from_the_checkpoint_alone(tiny_run, tmp_path):
+    shutil.copytree(tiny_run / "checkpoints", tmp_path / "checkpoints")
+    output = tmp_path / "again.json"
+    result = run_binary("evaluate", f"--workdir={tmp_path}", "--episodes=4", f"--json={output}")
+    assert "4 episodes of cube, test ranges, deployed" in result.stdout, result.stderr
+    assert output.read_text() == (tiny_run / "eval.json").read_text()
+
+
+def test_a_finished_run_is_left_as_it_is(copied_run, call):
+    before = snapshot(copied_run)
+    call(
+        train, f"--workdir={copied_run}", f"--flagfile={copied_run}/config.flags", "--num_workers=1"
+    )
+    assert snapshot(copied_run) == before
+
+
+def test_a_killed_run_resumes_with_no_gap_and_no_repeat(tmp_path, call):
+    flags = (f"--workdir={tmp_path}", *TINY, "--steps=8000")
+    eager = "from rma2_jax.training import trainer; trainer.CHECKPOINT_SECONDS = 0.3\n"
+    script = eager + "from rma2_jax.bin.train import main; main()"
+    with subprocess.Popen([sys.executable, "-c", script, *flags]) as process:
+        while len(list(tmp_path.glob("checkpoints/[1-9]*"))) < 2:
+            with pytest.raises(subprocess.TimeoutExpired):
+                process.wait(0.02)
+        process.kill()
+    saved = checkpoints.require(tmp_path).progress
+    kept = rows(tmp_path)[: saved.updates]
+    assert 0 < saved.steps["teacher"] < 8000
+    with (tmp_path / "metrics.jsonl").open("a") as file:
+        file.write('{"phase": "tea')
+
+    call(train, *flags)
+    steps = [row["step"] for row in rows(tmp_path) if row["phase"] == "teacher"]
+    assert rows(tmp_path)[: saved.updates] == kept and (tmp_path / "eval.json").exists()
+    assert set(np.diff([0, *steps])) <= set(range(380, 409)) and steps[-1] >= 8000
+    final = checkpoints.require(tmp_path)
+    # The optimizer and the normalizer went on from where they were.
+    assert final.arrays["normalizers-agent-seen"] == len(steps) * 8 * 51
+    counts = [
+        int(v) for k, v in final.arrays.items() if k.startswith("teacher-opt") and "count" in k
+    ]
+    assert counts == [len(steps) * 4] * 2
+
+
+def test_adapt_keeps_the_teacher_and_trains_a_new_adapter(tiny_run, tmp_path, call):
+    flags = (f"--workdir={tmp_path}", f"--teacher={tiny_run}", "--method=no_va")
+    assert call(adapt, *flags) == call(adapt, *flags)
+    old, new = (checkpoints.require(folder).arrays for folder in (tiny_run, tmp_path))
+    for name in old:
+        if not name.startswith("adapter"):
+            np.testing.assert_array_equal(old[name], new[name])
+    assert any("DepthCnn" in name for name in old) and not any("DepthCnn" in name for name in new)
+    assert [row["phase"] for row in rows(tmp_path)] == ["adapter"] * 2
+
+
+def test_the_teacher_is_evaluated_on_objects_that_it_never_saw(tiny_run, tmp_path, call):
+    flags = (
+        "--objects=shapes",
+        "--holdout=objects",
+        "--oracle",
+        "--ranges=nominal",
+        "--episodes=2",
+    )
+    printed = call(evaluate, f"--workdir={tiny_run}", *flags, f"--json={tmp_path}/r.json")
+    assert "held-out shapes, nominal ranges, not deployed" in printed
+    assert set(json.loads((tmp_path / "r.json").read_text())["per_object"]) == {
+        "block_6",
+        "block_7",
+    }
+
+
+def test_own_meshes_with_a_one_phase_method(tmp_path, call, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("my parts").mkdir()
+    trimesh.creation.box((30, 40, 50)).export("my parts/<b>é.stl")
+    flags = ("--workdir=run", "--objects=my parts", "--object_scale=0.001", "--method=dr", *TINY)
+    assert "deployed" in call(train, *flags)
+    assert list(json.loads(Path("run/eval.json").read_text())["per_object"]) == ["<b>é"]
+    trimesh.creation.box((30, 40, 60)).export("my parts/<b>é.stl")
+    with pytest.raises(SystemExit, match="have changed"):
+        call(train, *flags)
+
+
+@pytest.mark.parametrize("flagfile", sorted(ROOT.glob("experiments/*.flags")), ids=lambda p: p.name)
+def test_flagfiles_are_valid(flagfile, call, monkeypatch):
+    def reached(_, config, *__):
+        raise SystemExit(config)
+
+    monkeypatch.setattr(trainer, "train", reached)
+    with pytest.raises(SystemExit) as stop:
+        call(train, "--workdir=unused", f"--flagfile={flagfile}")
+    assert f"--objects={stop.value.code.objects}\n" in flagfile.read_text()
+
+
+@pytest.mark.parametrize(
+    ("binary", "flags", "message"),
+    [
+        (train, "--workdir=new --task=juggle", "--task=juggle; choose from pick"),
+        (train, "--workdir=new --method=sac", "choose from rma2, no_va"),
+        (train, "--workdir=new --objects=ycbb", "choose from cube, shapes, ycb, egad"),
+        (train, "--workdir=new --objects=empty", "empty holds no mesh"),
+        (train, "--workdir=new --steps=0", "--steps=0 is out of range"),
+        (train, "--workdir=new --discount=nan", "--discount=nan is out of range"),
+        (train, "--workdir=new --hidden=64,0", "--hidden=64,0 is out of range"),
+        (train, "--workdir=new --num_envs=many", "--num_envs=many"),
+        (train, "--workdir=new --num_workers=0", "--num_workers=0"),
+        (train, "--workdir=new --min_std=0.9", "must be below --initial_std"),
+        (train, "--workdir=new --object_scale=1000", "is 40 m long"),
+        (train, "--workdir=new --stpes=5", "Did you mean: steps"),
+        (train, "--workdir=new --flagfile=absent", "absent"),
+        (train, "--workdir=new cube", "unexpected argument cube"),
+        (train, "", "--workdir is required"),
+        (train, "--workdir=run/eval.json", "is not a folder"),
+        (train, "--workdir=foreign", "holds metrics.jsonl but no checkpoint"),
+        (
+            train,
+            f"--workdir=run {' '.join(TINY)} --seed=3 --epochs=2",
+            "--seed is 0 there, not 3; --epochs is 4 there, not 2",
+        ),
+        (evaluate, "--workdir=empty", "empty holds no checkpoint"),
+        (evaluate, "--workdir=absent", "absent holds no checkpoint"),
+        (evaluate, "--workdir=run --episodes=0", "--episodes=0 is out of range"),
+        (evaluate, "--workdir=run --ranges=easy", "choose from test, train, nominal"),
+        (evaluate, "--workdir=run --holdout=objects", "no held-out split"),
+        (evaluate, "--workdir=run --oracle --latent=zero", "contradicts"),
+        (evaluate, "--workdir=run --json=absent/r.json", "folder that exists"),
+        (adapt, "--workdir=new --teacher=empty", "empty holds no checkpoint"),
+        (adapt, "--workdir=new --teacher=run --method=no_oe", "choose from rma2, no_va"),
+    ],
+)
+def test_bad_input_names_the_cause_and_changes_no_file(
+    copied_run, call, monkeypatch, binary, flags, message
+):
+    folder = copied_run.parent
+    monkeypatch.chdir(folder)
+    Path("empty").mkdir()
+    Path("foreign").mkdir()
+    Path("foreign/metrics.jsonl").write_text("mine")
+    before = snapshot(folder)
+    with pytest.raises(SystemExit) as stop:
+        call(binary, *flags.split())
+    assert message in stop.value.code and "\n" not in stop.value.code
+    assert snapshot(folder) == before
+
+
+def test_a_mistake_exits_non_zero_with_one_line(tmp_path):
+    result = subprocess.run(
+        command("evaluate", f"--workdir={tmp_path}"), capture_output=True, text=True
+    )
+    assert (result.returncode, result.stdout, result.stderr.count("\n")) == (1, "", 1)
+
+
+def test_a_second_trainer_is_refused(copied_run, call):
+    with workdir.claim(copied_run), pytest.raises(SystemExit, match="another trainer"):
+        call(train, f"--workdir={copied_run}", *TINY)
+
+
+def test_an_unfinished_run_is_not_passed_off_as_deployed(copied_run, tmp_path, call):
+    early = checkpoints.Progress(updates=99, steps={"teacher": 400})
+    checkpoints.save(
+        copied_run, dataclasses.replace(checkpoints.require(copied_run), progress=early)
+    )
+    with pytest.raises(SystemExit, match="no adapter yet"):
+        call(evaluate, f"--workdir={copied_run}")
+    with pytest.raises(SystemExit, match="not fully trained"):
+        call(adapt, f"--workdir={tmp_path}/new", f"--teacher={copied_run}")
+
+
+def test_a_newer_or_damaged_checkpoint_is_refused_by_name(copied_run, call, monkeypatch):
+    with monkeypatch.context() as older_release:
+        older_release.setattr(checkpoints, "FORMAT_VERSION", 0)
+        with pytest.raises(SystemExit, match="checkpoint format 1"):
+            call(evaluate, f"--workdir={copied_run}")
+    for path in (copied_run / "checkpoints/4/arrays").rglob("manifest.ocdbt"):
+        path.write_bytes(b"")
+    with pytest.raises(SystemExit, match="checkpoints/4 is damaged"):
+        call(evaluate, f"--workdir={copied_run}")
+
+
+def test_help_shows_only_the_binarys_own_flags(call):
+    text = call(evaluate, "--help")
+    assert "rma2-eval --workdir" in text and "--episodes" in text
+    assert "--discount" not in text and "logtostderr" not in text

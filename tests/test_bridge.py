@@ -1,0 +1,101 @@
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import psutil
+import pytest
+from conftest import HOME, advance, episodes, open_env, start
+
+from rma2_jax.errors import WorkerError
+
+
+def test_worker_count_follows_the_usable_cores(cube):
+    cores = os.sched_getaffinity(0)
+    with open_env(cube, 32) as env:
+        assert len(env.pids) == min(len(cores), 4)
+    os.sched_setaffinity(0, {min(cores)})
+    try:
+        with open_env(cube, 32) as env:
+            assert len(env.pids) == 1
+    finally:
+        os.sched_setaffinity(0, cores)
+
+
+def test_results_do_not_depend_on_the_worker_count(cube):
+    rng = np.random.default_rng(0)
+    batch = episodes(19, (0, 0, 0.03), scale=rng.uniform(0.6, 1.4, 19))
+    targets = HOME + rng.normal(0, 0.3, (19, 9))
+    results = []
+    for workers in (1, 3):
+        with open_env(cube, 19, "fast", num_workers=workers) as env:
+            start(env, batch)
+            results.append(advance(env, 10, targets))
+    for one, other in zip(*results, strict=True):
+        np.testing.assert_array_equal(one, other)
+
+
+def test_a_reading_is_unchanged_by_later_steps(cube):
+    with open_env(cube, 1) as env:
+        first = start(env, episodes(1, (0.3, 0.3, 1)))
+        assert advance(env, 2).body_poses[0, 0, 2] < 0.99
+    assert first.body_poses[0, 0, 2] == 1
+
+
+def test_workers_load_no_jax(cube):
+    with open_env(cube, 1, depth=True) as env:
+        start(env, episodes(1))
+        libraries = Path(f"/proc/{env.pids[0]}/maps").read_text()
+    assert "sapien" in libraries and "jaxlib" not in libraries
+
+
+@pytest.mark.parametrize(
+    ("sent", "message"),
+    [(signal.SIGKILL, "ended by SIGKILL"), (signal.SIGSTOP, "no answer for 5 s")],
+)
+def test_a_dead_or_paused_worker_is_an_error(cube, sent, message):
+    with open_env(cube, 16, num_workers=2, timeout=5) as env:
+        start(env, episodes(16))
+        os.kill(env.pids[1], sent)
+        with pytest.raises(WorkerError, match=f"worker 1 .*{message}"):
+            advance(env, 1)
+    assert not any(map(psutil.pid_exists, env.pids))
+
+
+def test_a_failing_worker_reports_its_exception(cube):
+    lost = [cube[0]._replace(path=Path("/no/such/geometry.npz"))]
+    with open_env(lost, 1) as env, pytest.raises(WorkerError, match=r"FileNotFound.*geometry\.npz"):
+        start(env, episodes(1))
+
+
+def test_killing_the_trainer_leaves_no_worker_and_no_memory():
+    script = (
+        "from rma2_jax.sim import protocol as p, vector_env as v\n"
+        "env = v.VectorEnv(p.Setup(16, [], p.SOLVERS['fast']), 2)\n"
+        "env.read(); print(*env.pids, flush=True); input()"
+    )
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", script], **pipes) as trainer:
+        workers = [psutil.Process(int(pid)) for pid in trainer.stdout.readline().split()]
+        mapped = Path(f"/proc/{workers[0].pid}/maps").read_text()
+        trainer.kill()
+    _, alive = psutil.wait_procs(workers, timeout=10)
+    assert len(workers) == 2 and all(w.status() == psutil.STATUS_ZOMBIE for w in alive)
+    assert "memfd:rma2 (deleted)" in mapped and "/dev/shm" not in mapped
+
+
+def test_memory_is_flat_over_100_000_object_swaps(cube, shapes):
+    models, rng = [*cube, *shapes[:24]], np.random.default_rng(0)
+    with open_env(models, 50, "fast", num_workers=2) as env:
+
+        def memory_after(swaps):
+            for _ in range(swaps // 50):
+                model, scale = rng.integers(len(models), size=50), rng.uniform(0.5, 1.5, 50)
+                start(env, episodes(50, (0.3, 0.3, 0.1), model=model, scale=scale, friction=scale))
+                advance(env, 1)
+            return sum(psutil.Process(pid).memory_info().rss for pid in env.pids)
+
+        warm = memory_after(5_000)
+        assert memory_after(100_000) - warm < 10e6

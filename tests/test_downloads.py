@@ -1,0 +1,93 @@
+import hashlib
+import http.server
+import io
+import threading
+import zipfile
+
+import pytest
+import trimesh
+
+from rma2_jax.errors import InputError
+from rma2_jax.scene import downloads
+from rma2_jax.scene.object_sets import load_objects
+
+MESH = trimesh.creation.box((0.05, 0.05, 0.05)).export(file_type="obj")
+
+
+@pytest.fixture
+def host(monkeypatch, empty_cache):
+    """Serves an archive on loopback in place of a set's host, and lists the requests."""
+    requests, body = [], io.BytesIO()
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            requests.append(self.path)
+            self.send_response(404 if self.path == "/gone" else 200)
+            self.send_header("Content-Length", str(len(body.getvalue())))
+            self.end_headers()
+            self.wfile.write(body.getvalue()[: 50 if self.path == "/cut" else None])
+
+    def serve(name, files, path="/set.zip", checksum=False):
+        with zipfile.ZipFile(body, "w") as archive:
+            for member, data in files.items():
+                archive.writestr(member, data)
+        download = downloads.DOWNLOADS[name]._replace(
+            url=f"http://127.0.0.1:{server.server_port}{path}"
+        )
+        if checksum:
+            download = download._replace(sha256=hashlib.sha256(body.getvalue()).hexdigest())
+        monkeypatch.setitem(downloads.DOWNLOADS, name, download)
+        return requests
+
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    with http.server.HTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+        yield serve
+        server.shutdown()
+
+
+EGAD = {
+    "mani_skill2_egad/info_pick_train_v0.json": '{"A00_0": {}}',
+    "mani_skill2_egad/egad_train_set_coacd/A00_0.obj": MESH,
+}
+
+
+def test_a_set_is_downloaded_once_with_progress(host, capsys):
+    requests = host("egad", EGAD, checksum=True)
+    assert [m.name for m in load_objects("egad") + load_objects("egad")] == ["A00_0"] * 2
+    assert len(requests) == 1 and "Fetching egad: 100%" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("name", "files", "path", "cause"),
+    [
+        ("egad", EGAD, "/set.zip", "checksum"),
+        ("egad", EGAD, "/cut", "checksum"),
+        ("egad", EGAD, "/gone", "404"),
+        ("ycb", {"x/stls/ycb/002_master_chef_can/a.stl": "other"}, "/set.zip", "checksum"),
+        ("ycb", EGAD, "/set.zip", "holds no 002"),
+    ],
+)
+def test_a_failure_names_the_url_and_the_folder(host, empty_cache, name, files, path, cause):
+    host(name, files, path)
+    with pytest.raises(
+        InputError, match=f"127.0.0.1.*{cause}.*{empty_cache}/objects/{name} by hand"
+    ):
+        load_objects(name)
+    assert not list((empty_cache / "objects").iterdir())
+
+
+def test_a_folder_filled_by_hand_needs_no_download(host, empty_cache):
+    requests = host("ycb", {})
+    (empty_cache / "objects/ycb").mkdir(parents=True)
+    (empty_cache / "objects/ycb/box.obj").write_text(MESH)
+    assert len(load_objects("ycb")) == 1 and not requests
+
+
+def test_the_ycb_checksum_is_that_of_the_real_meshes(host, real_data):
+    meshes = {
+        f"robogym-9ff1/robogym/assets/stls/{path.relative_to(real_data)}": path.read_bytes()
+        for path in (real_data / "ycb").rglob("*.stl")
+    }
+    host("ycb", meshes | {"robogym-9ff1/robogym/assets/stls/other/a/b.stl": ""})
+    assert len(list(downloads.fetch("ycb").iterdir())) == 79

@@ -1,0 +1,161 @@
+"""The collection loop and both phases, on the real simulator."""
+
+import json
+
+import jax
+import numpy as np
+import pytest
+
+from rma2_jax.goals.fixed import FixedGoals, Stream
+from rma2_jax.goals.ranges import RANGES
+from rma2_jax.tasks.base import DEPLOYABLE_GROUPS
+from rma2_jax.training import checkpoints, evaluation, trainer
+from rma2_jax.training.agent import Vocabulary
+from rma2_jax.training.config import resolve
+from rma2_jax.training.experiment import Experiment
+from rma2_jax.training.methods import METHODS
+from rma2_jax.training.phases import TeacherPhase
+from rma2_jax.training.rollout import Collector, Plan
+from rma2_jax.training.timer import Timer
+
+KEY = jax.random.key(0)
+
+
+def experiment_for(models, **settings):
+    return Experiment(resolve(**settings), models, Vocabulary.of(models), 0)
+
+
+@pytest.fixture(scope="module")
+def untrained(cube):
+    experiment = experiment_for(cube, episode_steps=4, rollout_steps=9, num_envs=8)
+    return experiment, jax.jit(experiment.init)(0)
+
+
+@pytest.fixture(scope="module")
+def short_run(tmp_path_factory):
+    workdir = tmp_path_factory.mktemp("short")
+    trainer.train(workdir, resolve(steps=250_000, adapter_steps=25_000, eval_episodes=60))
+    return workdir
+
+
+def column(workdir, phase, name):
+    rows = map(json.loads, (workdir / "metrics.jsonl").read_text().splitlines())
+    return np.array([row[name] for row in rows if row["phase"] == phase and name in row])
+
+
+def test_ppo_return_rises(short_run):
+    returns = column(short_run, "teacher", "episode_return")
+    assert returns[-5:].mean() > 2 * returns[:3].mean()
+    assert column(short_run, "teacher", "success_rate")[-5:].mean() > 0.1
+    assert column(short_run, "teacher", "ppo/first_kl").max() < 1e-6
+
+
+def test_adapter_error_falls(short_run):
+    errors = column(short_run, "adapter", "adapter/error")
+    assert errors[-3:].mean() < 0.5 * errors[0]
+
+
+def test_phase_1_trains_the_dictionaries_and_phase_2_the_adapter_alone(short_run, cube):
+    checkpoint = checkpoints.require(short_run)
+    initial = checkpoints.flatten(jax.jit(experiment_for(cube).init)(0))
+    assert sum("-embedding" in name and "params-policy" in name for name in initial) == 2
+    assert not [name for name in initial if np.array_equal(initial[name], checkpoint.arrays[name])]
+
+
+def test_episodes_end_at_their_horizon_and_leave_no_history(untrained):
+    experiment, learned = untrained
+    plan = Plan("estimated", 1.0, (2, 4), 1, lambda _, __, decision: decision.history)
+    source = FixedGoals(experiment.sampler, RANGES["train"], 0, Stream.ADAPTER)
+    with experiment.open_env(2, "fast", plan.latent) as env:
+        collector = Collector(env, experiment.task, experiment.agent, source, plan)
+        rollout = collector.collect(learned.weights, 6, KEY, 0, Timer())
+    assert [(o.number, o.length) for o in rollout.outcomes] == [(0, 2), (1, 4), (2, 2)]
+    assert rollout.kept.any(-1).sum(-1).T.tolist() == [[1, 2, 3, 1, 2, 3], [1, 2, 3, 4, 5, 1]]
+    assert not rollout.kept[3, 0, -1, -7:].any()  # No last action either.
+    rewards = sum(rollout.rewards.values())
+    assert rewards[3, 0] == 0 and rollout.outcomes[0].total_reward == pytest.approx(
+        rewards[1:3, 0].sum()
+    )
+    assert source.started == 4 and rollout.steps == 9
+
+
+def test_a_nan_resets_one_environment_and_spoils_nothing(untrained):
+    experiment, learned = untrained
+    phase = TeacherPhase(experiment)
+    with experiment.open_env(8, "fast", "true") as env:
+        read, readings = env.read, []
+
+        def read_with_a_nan():
+            readings.append(read())
+            if len(readings) == 3:
+                readings[-1].state[5, 2] = np.nan
+            return readings[-1]
+
+        env.read = read_with_a_nan
+        collector = Collector(env, experiment.task, experiment.agent, phase.source, phase.plan)
+        rollout = collector.collect(learned.weights, phase.ticks, KEY, 0, Timer())
+    assert np.argwhere(rollout.broken).tolist() == [[2, 5]]
+    assert [(o.number, o.success) for o in rollout.outcomes if o.broken] == [(5, False)]
+    updated, _ = phase.learn(learned, rollout, KEY, 0.0)
+    assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(updated))
+    assert updated.normalizers["agent"].seen == 8 * 10 - 1
+
+
+def test_every_started_episode_counts(short_run, cube):
+    checkpoint, experiment = checkpoints.require(short_run), experiment_for(cube)
+    weights = checkpoint.restore(jax.eval_shape(experiment.init, 0)).weights
+    source = FixedGoals(experiment.sampler, RANGES["test"], 0, Stream.EVALUATION)
+    outcomes = evaluation.run_episodes(experiment, weights, source, "true", 60)
+    assert [o.number for o in outcomes] == list(range(60)) and source.started > 60
+    assert {o.length for o in outcomes if not o.success} == {200}
+
+
+def test_wilson_interval_by_hand():
+    assert evaluation.wilson_interval(81, 263) == pytest.approx((0.2553, 0.3662), abs=1e-4)
+    assert evaluation.wilson_interval(0, 20) == pytest.approx((0, 0.1611), abs=1e-4)
+
+
+def acting(models, method):
+    experiment = experiment_for(models, method=method)
+    weights, rng = jax.jit(experiment.init)(0).weights, np.random.default_rng(0)
+
+    def observation():
+        groups = {k: rng.normal(size=(3, *v.shape[1:])) for k, v in experiment.example.items()}
+        return groups | {"identity": rng.integers(2, size=(3, 2))}
+
+    def act(groups, latent):
+        history = experiment.agent.empty_history(groups)
+        return experiment.agent.act(
+            weights, groups, history, np.zeros((3, 7)), KEY, latent, 0.0
+        ).action
+
+    return observation, jax.jit(act, static_argnums=1)
+
+
+@pytest.mark.parametrize(
+    ("method", "extra"),
+    [
+        ("rma2", {"depth"}),
+        ("no_oe", {"depth"}),
+        ("no_va", set()),
+        ("dr", set()),
+        ("oracle", {"privileged", "identity"}),
+    ],
+)
+def test_each_method_acts_on_its_own_groups_alone(shapes, method, extra):
+    observation, act = acting(shapes[5:7], method)
+    first, second, latent = observation(), observation(), METHODS[method].default_latent
+    used = {g for g in first if (act(first, latent) != act(first | {g: second[g]}, latent)).any()}
+    assert used == {"agent", "object", "goal"} | extra
+    assert used <= set(DEPLOYABLE_GROUPS) or method == "oracle"
+
+
+def test_zeroed_and_shuffled_latents(shapes):
+    observation, act = acting(shapes[5:7], "rma2")
+    first = observation()
+    second = first | {"depth": first["depth"] * np.array([2, 1, 1])[:, None, None, None]}
+    changed = {
+        z: (act(first, z) != act(second, z)).any(1).tolist()
+        for z in ("estimated", "zero", "shuffled")
+    }
+    assert changed == {"estimated": [1, 0, 0], "zero": [0, 0, 0], "shuffled": [0, 1, 0]}
