@@ -85,6 +85,8 @@ class Command:
                 raise InputError(f"unexpected argument {stray[0]}; see {Path(program).name} --help")
             jax.config.update("jax_compilation_cache_dir", str(cache_folder() / "programs"))
             jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
+            # Every call is awaited at once, so handing it to another thread only adds latency.
+            jax.config.update("jax_cpu_enable_async_dispatch", False)
             print(job())
         except (Rma2Error, flags.Error, OSError) as error:
             sys.exit(f"error: {error}")

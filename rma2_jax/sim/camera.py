@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import math
 from collections.abc import Iterable
 
 import numpy as np
@@ -15,6 +16,7 @@ from rma2_jax.sim.robot import HAND_IN_LAST_LINK, box_pose, finger_pose
 CAMERA_IN_LAST_LINK = HAND_IN_LAST_LINK * sapien.Pose(panda.CAMERA_POSITION)
 # With z = 1, the distance along a ray is the z-depth.
 _RAYS = panda.camera_rays().reshape(-1, 3)
+_UNIT_RAYS = _RAYS / np.linalg.norm(_RAYS, axis=1, keepdims=True)
 _FINGER_STEPS = 4000  # per metre
 _CORNERS = np.array(list(itertools.product((-0.5, 0.5), repeat=3)))
 _QUADS = np.array(
@@ -24,13 +26,24 @@ _TRIANGLES = np.concatenate([_QUADS[:, :3], _QUADS[:, [0, 2, 3]]])
 
 
 @functools.cache
-def _caster(geometry: Geometry) -> RayCaster:
-    return RayCaster(geometry.vertices, geometry.faces)
+def _caster(geometry: Geometry) -> tuple[RayCaster, float]:
+    """The model's caster, and the radius of a sphere about its origin that holds it."""
+    radius = float(np.linalg.norm(geometry.vertices, axis=1).max())
+    return RayCaster(geometry.vertices, geometry.faces), radius
 
 
-def _cast(caster: RayCaster, camera_in_mesh: sapien.Pose, scale: float = 1.0) -> np.ndarray:
+def _cast(
+    caster: RayCaster, camera_in_mesh: sapien.Pose, scale: float = 1.0, rays: np.ndarray = _RAYS
+) -> np.ndarray:
     frame = camera_in_mesh.to_transformation_matrix() / np.float32(scale)
-    return caster.distances(frame[:3, 3], _RAYS @ frame[:3, :3].T)
+    return caster.distances(frame[:3, 3], rays @ frame[:3, :3].T)
+
+
+def _rays_through(centre: np.ndarray, radius: float) -> np.ndarray:
+    """The indices of the rays that meet a sphere, which is given in the camera's frame."""
+    tangent_squared = float(centre @ centre) - radius**2
+    nearest = math.sqrt(tangent_squared) if tangent_squared > 0 else -math.inf
+    return np.flatnonzero(_UNIT_RAYS @ centre >= nearest)
 
 
 @functools.cache
@@ -54,5 +67,9 @@ def render_depth(
         steps = round(min(max(0.0, opening), panda.FINGER_TRAVEL) * _FINGER_STEPS)
         np.minimum(depth, _finger_depth(side, steps), out=depth)
     for geometry, scale, pose in bodies:
-        np.minimum(depth, _cast(_caster(geometry), pose.inv() * camera, scale), out=depth)
+        caster, radius = _caster(geometry)
+        rays = _rays_through((camera.inv() * pose).p, radius * scale)
+        if len(rays):
+            seen = _cast(caster, pose.inv() * camera, scale, _RAYS.take(rays, axis=0))
+            depth[rays] = np.minimum(depth[rays], seen)
     return depth.clip(*panda.CAMERA_RANGE).reshape(panda.CAMERA_PIXELS, -1)

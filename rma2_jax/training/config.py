@@ -57,8 +57,8 @@ class Config:
     method: str = _setting("rma2", "The method.", of=METHODS)
     goals: str = _setting("fixed", "Where goals come from.", of=GOALS)
     seed: int = _setting(0, "Seeds the weights, the episodes and the exploration.", _SEEDS)
-    steps: int = _setting(5_000_000, "Environment steps of phase 1.", (1, 10**10))
-    adapter_steps: int = _setting(800_000, "Environment steps of phase 2.", (1, 10**10))
+    steps: int = _setting(4_000_000, "Environment steps of phase 1.", (1, 10**10))
+    adapter_steps: int = _setting(400_000, "Environment steps of phase 2.", (1, 10**10))
     num_envs: int = _setting(128, "Environments stepped together.", (1, 4096))
     eval_episodes: int = _setting(1000, "Episodes of the final evaluation.", _EPISODES)
 
@@ -123,8 +123,8 @@ class Config:
 # Where a task and object set is better served by other values than the defaults of `Config`.
 RECIPES: dict[tuple[str, str], dict[str, Any]] = {
     ("pick", "cube"): {
-        "steps": 1_000_000,
-        "adapter_steps": 200_000,
+        "steps": 800_000,
+        "adapter_steps": 100_000,
         "num_envs": 64,
         "curriculum_steps": 200_000,
         "encoder_hidden": (64,),
