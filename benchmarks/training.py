@@ -48,14 +48,30 @@ def watch(command: list[str], minutes: float) -> list[int]:
     return [round(peak) for peak in peaks.values()]
 
 
-def summarize(workdir: Path) -> dict[str, Any]:
-    """Figures by phase. A phase's time includes its start-up, compilation and checkpoints."""
+def train_command(workdir: Path, flags: list[str]) -> list[str]:
+    """The command line of `rma2-train`, under this interpreter."""
+    return [sys.executable, "-m", "rma2_jax.bin.train", f"--workdir={workdir}", *flags]
+
+
+def machine() -> dict[str, Any]:
+    """The hardware that a figure was measured on."""
+    cpu = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())[0]
+    return {"cpu": cpu, "cores": len(os.sched_getaffinity(0))}
+
+
+def read_metrics(workdir: Path) -> dict[str, list[dict[str, Any]]]:
+    """A run's rows of metrics, by phase."""
     phases = collections.defaultdict(list)
     for line in (workdir / "metrics.jsonl").read_text().splitlines():
         row = json.loads(line)
         phases[row["phase"]].append(row)
+    return phases
+
+
+def summarize(workdir: Path) -> dict[str, Any]:
+    """Figures by phase. A phase's time includes its start-up, compilation and checkpoints."""
     summary, start = {}, 0.0
-    for name, rows in phases.items():
+    for name, rows in read_metrics(workdir).items():
         seconds, start = rows[-1]["wall_time"] - start, rows[-1]["wall_time"]
         stages = [key for key in rows[-1] if key.startswith("time/") and key != "time/total"]
         summary[name] = {
@@ -78,12 +94,10 @@ def main() -> None:
     args, flags = parser.parse_known_args()
     if args.workdir.exists():
         parser.error(f"{args.workdir} exists, and a resumed run would not be timed whole")
-    trainer = [sys.executable, "-m", "rma2_jax.bin.train", f"--workdir={args.workdir}", *flags]
-    memory = watch(trainer, args.minutes)
+    memory = watch(train_command(args.workdir, flags), args.minutes)
     report = {
         "flags": flags,
-        "cpu": re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())[0],
-        "cores": len(os.sched_getaffinity(0)),
+        **machine(),
         "phases": summarize(args.workdir),
         "peak_megabytes_by_minute": memory,
     }

@@ -171,7 +171,7 @@ def test_scattered_starts_touch_nothing(shapes, draw):
 
 
 def test_disturbance_moves_a_held_object_only(cube, draw):
-    """In free fall it shows as sideways acceleration, decaying by 0.8 and redrawn 10% of the time."""
+    """In free fall it shows as sideways acceleration. It decays by 0.8, or is redrawn."""
     task, batch, count = Pick(cube), draw("cube", 64), 64
     batch.bodies.pose[:, 0, :3] = (0.5, 0.5, 50)
     disturb = jax.jit(jax.vmap(gripper.disturb, (0, 0, 0, 0, None)))

@@ -10,13 +10,13 @@ from rma2_jax.goals.fixed import FixedGoals, Stream
 from rma2_jax.goals.ranges import RANGES
 from rma2_jax.tasks.base import DEPLOYABLE_GROUPS
 from rma2_jax.training import checkpoints, evaluation, trainer
-from rma2_jax.training.agent import Vocabulary
 from rma2_jax.training.config import resolve
 from rma2_jax.training.experiment import Experiment
 from rma2_jax.training.methods import METHODS
 from rma2_jax.training.phases import TeacherPhase
 from rma2_jax.training.rollout import Collector, Plan
 from rma2_jax.training.timer import Timer
+from rma2_jax.training.vocabulary import Vocabulary
 
 KEY = jax.random.key(0)
 
@@ -65,9 +65,9 @@ def test_phase_1_trains_the_dictionaries_and_phase_2_the_adapter_alone(short_run
 def test_episodes_end_at_their_horizon_and_leave_no_history(untrained):
     experiment, learned = untrained
     plan = Plan("estimated", 1.0, (2, 4), 1, lambda _, __, decision: decision.history)
-    source = FixedGoals(experiment.sampler, RANGES["train"], 0, Stream.ADAPTER)
-    with experiment.open_env(2, "fast", plan.latent) as env:
-        collector = Collector(env, experiment.task, experiment.agent, source, plan)
+    source = FixedGoals(experiment.rig.sampler, RANGES["train"], 0, Stream.ADAPTER)
+    with experiment.open_env(2, plan.latent) as env:
+        collector = Collector(env, experiment.rig, experiment.agent, source, plan)
         rollout = collector.collect(learned.weights, 6, KEY, 0, Timer())
     assert [(o.number, o.length) for o in rollout.outcomes] == [(0, 2), (1, 4), (2, 2)]
     assert rollout.kept.any(-1).sum(-1).T.tolist() == [[1, 2, 3, 1, 2, 3], [1, 2, 3, 4, 5, 1]]
@@ -82,7 +82,7 @@ def test_episodes_end_at_their_horizon_and_leave_no_history(untrained):
 def test_a_nan_resets_one_environment_and_spoils_nothing(untrained):
     experiment, learned = untrained
     phase = TeacherPhase(experiment)
-    with experiment.open_env(8, "fast", "true") as env:
+    with experiment.open_env(8, "true") as env:
         read, readings = env.read, []
 
         def read_with_a_nan():
@@ -92,7 +92,7 @@ def test_a_nan_resets_one_environment_and_spoils_nothing(untrained):
             return readings[-1]
 
         env.read = read_with_a_nan
-        collector = Collector(env, experiment.task, experiment.agent, phase.source, phase.plan)
+        collector = Collector(env, experiment.rig, experiment.agent, phase.source, phase.plan)
         rollout = collector.collect(learned.weights, phase.ticks, KEY, 0, Timer())
     assert np.argwhere(rollout.broken).tolist() == [[2, 5]]
     assert [(o.number, o.success) for o in rollout.outcomes if o.broken] == [(5, False)]
@@ -104,7 +104,7 @@ def test_a_nan_resets_one_environment_and_spoils_nothing(untrained):
 def test_every_started_episode_counts(short_run, cube):
     checkpoint, experiment = checkpoints.require(short_run), experiment_for(cube)
     weights = checkpoint.restore(jax.eval_shape(experiment.init, 0)).weights
-    source = FixedGoals(experiment.sampler, RANGES["test"], 0, Stream.EVALUATION)
+    source = FixedGoals(experiment.rig.sampler, RANGES["test"], 0, Stream.EVALUATION)
     outcomes = evaluation.run_episodes(experiment, weights, source, "true", 60)
     assert [o.number for o in outcomes] == list(range(60)) and source.started > 60
     assert {o.length for o in outcomes if not o.success} == {200}
@@ -127,7 +127,7 @@ def acting(models, method):
         history = experiment.agent.empty_history(groups)
         return experiment.agent.act(
             weights, groups, history, np.zeros((3, 7)), KEY, latent, 0.0
-        ).action
+        ).output
 
     return observation, jax.jit(act, static_argnums=1)
 

@@ -26,13 +26,14 @@ class _Widths(flags.ArgumentParser[Any]):
 class Command:
     """One binary. It has its own set of flags, so `--help` shows no library's."""
 
-    def __init__(self, usage: str | None) -> None:
+    def __init__(self, usage: str | None, simulates: bool = True) -> None:
         self._usage, self._settings = usage, list[str]()
         self.flags = flags.FlagValues()
         self.flags.set_gnu_getopt(True)
-        self.add_path("workdir", "The run's folder. Required.")
-        text = "Simulator processes. Default: one per core that this process may use."
-        flags.DEFINE_integer("num_workers", None, text, 1, _MAX_WORKERS, flag_values=self.flags)
+        if simulates:
+            self.add_path("workdir", "The run's folder.")
+            text = "Simulator processes. Default: one per core that this process may use."
+            flags.DEFINE_integer("num_workers", None, text, 1, _MAX_WORKERS, flag_values=self.flags)
 
     def add_path(self, name: str, text: str) -> None:
         """Adds a flag that `path` reads."""
@@ -51,7 +52,7 @@ class Command:
             text = field.metadata["help"]
             if choices := field.metadata["of"]:
                 text += f" One of: {', '.join(choices)}."
-            if defaults and field.default is not None:
+            if defaults and field.default not in (None, ""):
                 text += f" Default: {as_text(field.default)}."
             kind = (typing.get_args(field.type) or [field.type])[0]
             parser = _Widths() if typing.get_origin(field.type) is tuple else parsers[kind]

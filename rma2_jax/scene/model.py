@@ -1,6 +1,9 @@
 """An object model: convex pieces, and what is computed from them once."""
 
 import dataclasses
+import hashlib
+import json
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -62,3 +65,9 @@ class ObjectModel(NamedTuple):
     digest: str  # of the source's content
     path: Path  # of its geometry in the cache
     geometry: Geometry
+
+
+def set_digest(models: Sequence[ObjectModel]) -> str:
+    """A hash of an object set's names, densities and contents."""
+    contents = [(model.name, model.density, model.digest) for model in models]
+    return hashlib.sha256(json.dumps(contents).encode()).hexdigest()

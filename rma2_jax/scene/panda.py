@@ -103,6 +103,7 @@ CONTROL_HZ = 20
 
 # The wrist camera looks along the hand's z. Up in its image is the hand's x, and right is y.
 CAMERA_POSITION = (0.0465, -0.02, 0.036)
+CAMERA_IN_TCP = (*CAMERA_POSITION[:2], CAMERA_POSITION[2] - TCP_OFFSET)
 CAMERA_FOV = 1.57
 CAMERA_PIXELS = 32
 CAMERA_RANGE = (0.01, 10.0)

@@ -2,7 +2,6 @@
 
 import dataclasses
 import json
-import mmap
 
 import numpy as np
 
@@ -80,12 +79,3 @@ class Setup:
                 ("depth", "f4", (pixels, pixels)),
             ]
         )
-
-    @property
-    def num_bytes(self) -> int:
-        """The size of the memory."""
-        return self.num_envs * self.record.itemsize
-
-    def map(self, descriptor: int) -> np.ndarray:
-        """The records [num_envs] that an open memory file holds."""
-        return np.frombuffer(mmap.mmap(descriptor, self.num_bytes), self.record)

@@ -4,8 +4,11 @@ It reads its set-up from standard input and steps every COUNT-th scene, starting
 when the socket closes, so it cannot outlive its trainer.
 """
 
+import mmap
 import os
 import sys
+
+import numpy as np
 
 from rma2_jax.sim import protocol
 from rma2_jax.sim.world import World
@@ -14,7 +17,7 @@ from rma2_jax.sim.world import World
 def serve(socket: int, memory: int, index: int, count: int) -> None:
     """Answers commands until there are no more."""
     setup = protocol.Setup.from_json(sys.stdin.read())
-    records, scenes = setup.map(memory), setup.num_scenes
+    records, scenes = np.frombuffer(mmap.mmap(memory, 0), setup.record), setup.num_scenes
     worlds = [World(setup, records[scene::scenes]) for scene in range(index, scenes, count)]
     handlers = {protocol.STEP: World.step, protocol.RESET: World.reset}
     os.write(socket, protocol.READY)

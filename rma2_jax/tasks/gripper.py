@@ -59,8 +59,7 @@ def depth_features(depth: Array, tcp: Frame) -> Array:
     The height follows from the image and the robot's own pose. It is zero on the table, so objects
     stand out however the camera is held.
     """
-    camera = jnp.array(panda.CAMERA_POSITION) - jnp.array([0, 0, panda.TCP_OFFSET])
-    camera_height = tcp.position[2] + frames.dot(camera, tcp.axes[:, 2])
+    camera_height = tcp.position[2] + frames.dot(jnp.array(panda.CAMERA_IN_TCP), tcp.axes[:, 2])
     height = camera_height + depth * frames.dot(jnp.asarray(panda.camera_rays()), tcp.axes[:, 2])
     nearness = jnp.log(0.15 / jnp.minimum(depth, 0.5))
     return jnp.stack([nearness, jnp.tanh(40 * height) * (depth < 1.0)], -1)

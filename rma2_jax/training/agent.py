@@ -5,38 +5,18 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
 from rma2_jax.learning import networks
 from rma2_jax.learning.losses import Gaussian
 from rma2_jax.learning.normalizer import Normalizer
-from rma2_jax.scene.model import ObjectModel
 from rma2_jax.tasks.base import Observation
-from rma2_jax.tasks.controller import ACTION_SIZE, fine_action
 from rma2_jax.training.config import Config
 from rma2_jax.training.methods import METHODS
+from rma2_jax.training.vocabulary import Vocabulary
 
 Tree = Any
 _NOT_VECTORS = ("identity", "depth")
-
-
-class Vocabulary(NamedTuple):
-    """The names behind the rows of the two dictionaries, sorted."""
-
-    categories: list[str]
-    instances: list[str]
-
-    @classmethod
-    def of(cls, models: Sequence[ObjectModel]) -> "Vocabulary":
-        """The names in a training set."""
-        return cls(sorted({m.category for m in models}), sorted(m.name for m in models))
-
-    def identities(self, models: Sequence[ObjectModel]) -> np.ndarray:
-        """Each model's (category, instance) rows, with -1 for a name never trained on."""
-        categories, instances = ({name: i for i, name in enumerate(names)} for names in self)
-        rows = [(categories.get(m.category, -1), instances.get(m.name, -1)) for m in models]
-        return np.array(rows, np.int32)
 
 
 class Weights(NamedTuple):
@@ -58,21 +38,25 @@ class Decision(NamedTuple):
     history: Array  # [B, H, features], ending with this step
     output: Array  # the policy's own draw
     log_prob: Array
-    action: Array  # for the controller
+
+
+def _vectors(inputs: Observation, groups: Sequence[str]) -> list[str]:
+    """Those of `groups` that are vectors, and that this task has."""
+    return [group for group in groups if group in inputs and group not in _NOT_VECTORS]
 
 
 def _join(inputs: Observation, groups: Sequence[str], *extra: Array) -> Array:
-    return jnp.concatenate([*(inputs[g] for g in groups if g not in _NOT_VECTORS), *extra], -1)
+    return jnp.concatenate([*(inputs[g] for g in _vectors(inputs, groups)), *extra], -1)
 
 
 class Agent:
     """The networks of one run, as pure functions of their parameters."""
 
-    def __init__(self, config: Config, vocabulary: Vocabulary) -> None:
+    def __init__(self, config: Config, vocabulary: Vocabulary, action_size: int) -> None:
         self.method, self.vocabulary = METHODS[config.method], vocabulary
-        self._history_length = config.adapter_history
+        self._history_length, self._action_size = config.adapter_history, action_size
         self._actor = networks.Actor(
-            config.hidden, ACTION_SIZE, config.initial_std, config.min_std, config.activation
+            config.hidden, action_size, config.initial_std, config.min_std, config.activation
         )
         self._critic = networks.Mlp(config.hidden, 1, 0.1, config.activation)
         self._encoder = networks.Encoder(
@@ -96,7 +80,9 @@ class Agent:
         if method.adapter:
             history = self.empty_history(example)
             adapter = self._adapter.init(keys[2], history, self.image(example))
-        normalizers = {g: Normalizer.create(example[g].shape[1:]) for g in method.critic}
+        normalizers = {
+            g: Normalizer.create(example[g].shape[1:]) for g in _vectors(example, method.critic)
+        }
         critic = self._critic.init(keys[3], _join(example, method.critic))
         return Weights(normalizers, policy, adapter), critic
 
@@ -130,7 +116,7 @@ class Agent:
     def empty_history(self, example: Observation) -> Array:
         """The history before an episode's first step."""
         batch = len(example["agent"])
-        row = _join(example, self.method.adapter, jnp.zeros((batch, ACTION_SIZE)))
+        row = _join(example, self.method.adapter, jnp.zeros((batch, self._action_size)))
         return jnp.zeros((batch, self._history_length, row.shape[-1]))
 
     def act(
@@ -159,5 +145,4 @@ class Agent:
         }[latent]()
         distribution = self.distribution(weights.policy, inputs, z)
         output = distribution.sample(key, temperature)
-        action = jax.vmap(fine_action)(output)
-        return Decision(inputs, history, output, distribution.log_prob(output), action)
+        return Decision(inputs, history, output, distribution.log_prob(output))

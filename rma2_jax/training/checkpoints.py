@@ -9,11 +9,12 @@ import jax
 import numpy as np
 from orbax.checkpoint import v1 as ocp
 
-from rma2_jax.errors import InputError
-from rma2_jax.training.agent import Vocabulary
+from rma2_jax.errors import InputError, check_choice
 from rma2_jax.training.config import Config
+from rma2_jax.training.vocabulary import Vocabulary
 
 FORMAT_VERSION = 1
+PRETRAINED = Path(__file__).parents[1] / "pretrained"
 _KEPT = 2
 _LIBRARIES = ("rma2-jax", "jax", "flax", "optax", "orbax-checkpoint", "sapien", "numpy")
 
@@ -42,8 +43,24 @@ class Checkpoint:
 
     def restore(self, template: Tree) -> Tree:
         """The arrays, arranged as `template` is."""
+        if not self.arrays.keys() >= _by_name(template).keys():
+            raise InputError(
+                "this checkpoint holds only what acting needs, and cannot be trained on"
+            )
         leaves = [self.arrays[name] for name in _by_name(template)]
         return jax.device_put(jax.tree.unflatten(jax.tree.structure(template), leaves))
+
+    def for_acting(self) -> "Checkpoint":
+        """A quarter of the size: without the critic and the optimizers."""
+        kept = ("normalizers-", "teacher-params-policy-", "adapter-params-")
+        arrays = {name: array for name, array in self.arrays.items() if name.startswith(kept)}
+        return dataclasses.replace(self, arrays=arrays)
+
+
+def pretrained(name: str) -> Path:
+    """The workdir, inside the package, of a shipped policy."""
+    check_choice("pretrained", name, sorted(path.name for path in PRETRAINED.iterdir()))
+    return PRETRAINED / name
 
 
 def _by_name(tree: Tree) -> dict[str, Any]:

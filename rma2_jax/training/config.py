@@ -8,16 +8,18 @@ from rma2_jax.errors import InputError, check_choice
 from rma2_jax.goals.fixed import GOALS
 from rma2_jax.goals.ranges import RANGES
 from rma2_jax.learning.networks import ACTIVATIONS
-from rma2_jax.scene import object_sets
+from rma2_jax.scene import object_sets, panda
 from rma2_jax.sim.protocol import SOLVERS
 from rma2_jax.tasks import REWARDS, TASKS
 from rma2_jax.training.methods import METHODS
 
+BACKENDS = ("sapien", "maniskill2")
 LATENTS = ("estimated", "true", "zero", "shuffled")
 _SEEDS = (0, 2**31 - 1)
 _RATES = (1e-8, 0.1)
 _WIDTHS = (1, 4096)
 _SCALES = (1e-6, 1e6)
+_HERTZ = (panda.CONTROL_HZ, 2000)
 _EPISODES = (1, 1_000_000)
 _MAX_ROLLOUT = 1_000_000
 
@@ -62,6 +64,10 @@ class Config:
     num_envs: int = _setting(128, "Environments stepped together.", (1, 4096))
     eval_episodes: int = _setting(1000, "Episodes of the final evaluation.", _EPISODES)
 
+    backend: str = _setting("sapien", "The simulator; maniskill2 needs --env_id.", of=BACKENDS)
+    env_id: str = _setting("", "A stock ManiSkill2 task, to train plain PPO on.")
+    control_mode: str = _setting("pd_ee_delta_pose", "ManiSkill2's controller, with --env_id.")
+    physics_hz: int = _setting(panda.PHYSICS_HZ, "The physics rate.", _HERTZ)
     solver: str = _setting("fast", "The solver of both phases.", of=SOLVERS)
     reward: str = _setting("shaped", "Our reward, or the paper's.", of=REWARDS)
     episode_steps: int = _setting(50, "Length of a phase 1 episode.", (1, 1000))
@@ -104,6 +110,10 @@ class Config:
             raise InputError(
                 f"--min_std={self.min_std} must be below --initial_std={self.initial_std}"
             )
+        if self.physics_hz % panda.CONTROL_HZ:
+            raise InputError(f"--physics_hz={self.physics_hz} is no multiple of {panda.CONTROL_HZ}")
+        if self.env_id and (self.method, self.objects) != ("dr", Config.objects):
+            raise InputError("--env_id trains plain PPO, and takes no --method or --objects")
         if self.held_starts + self.scattered_starts > 1:
             raise InputError("--held_starts and --scattered_starts may add up to at most 1")
         if self.num_envs * self.rollout_steps > _MAX_ROLLOUT:
@@ -135,11 +145,26 @@ RECIPES: dict[tuple[str, str], dict[str, Any]] = {
     },
 }
 
+# Stock environments are ten times slower than ours, and their episodes have no assisted starts.
+_STOCK_RECIPE = {
+    "method": "dr",
+    "steps": 1_000_000,
+    "num_envs": 16,
+    "rollout_steps": 200,
+    "episode_steps": 100,
+    "minibatch_size": 256,
+    "discount": 0.85,
+}
+
 
 def resolve(**given: Any) -> Config:
     """The given settings, with the rest taken from the recipe for their task and object set."""
     objects = given["objects"] = object_sets.canonical(given.get("objects", Config.objects))
     settings = RECIPES.get((given.get("task", Config.task), objects), {})
+    if bool(given.get("env_id")) != (given.get("backend") == "maniskill2"):
+        raise InputError("to train in ManiSkill2, give both --backend=maniskill2 and --env_id")
+    if given.get("env_id"):
+        settings = _STOCK_RECIPE
     if "steps" in given and given["steps"] > 0:  # A shorter run must still finish its curriculum.
         curriculum = min(
             settings.get("curriculum_steps", Config.curriculum_steps), given["steps"] // 3
@@ -157,9 +182,10 @@ class EvalConfig:
     holdout: str | None = _setting(None, "Use the set's held-out split.", of=("objects",))
     episodes: int = _setting(1000, "Episodes to run. All of them count.", _EPISODES)
     seed: int | None = _setting(None, "Seeds the episodes, apart from all training ones.", _SEEDS)
-    ranges: str = _setting("test", "The randomization ranges.", of=RANGES)
+    ranges: str | None = _setting(None, "By default test; ManiSkill2 has only nominal.", of=RANGES)
     latent: str | None = _setting(None, "Which z the policy is given.", of=LATENTS)
-    backend: str = _setting("sapien", "The simulator.", of=("sapien",))
+    backend: str | None = _setting(None, "The simulator, which also judges.", of=BACKENDS)
+    physics_hz: int | None = _setting(None, "The physics rate, 120 by default.", _HERTZ)
 
     def __post_init__(self) -> None:
         _validate(self)

@@ -1,6 +1,7 @@
 """Measures a policy: mean actions, the reference solver, and episodes that training never saw."""
 
 import collections
+import dataclasses
 import math
 from collections.abc import Sequence
 from pathlib import Path
@@ -23,7 +24,6 @@ from rma2_jax.training.rollout import TEST_EPISODE_STEPS, Collector, Outcome, Pl
 from rma2_jax.training.timer import Timer
 
 _MAX_ENVS = 48
-_SOLVER = "reference"
 _Z95 = 1.959964
 
 
@@ -46,10 +46,10 @@ def run_episodes(
     plan, key = Plan(latent, 0.0, (TEST_EPISODE_STEPS,), successes=1), jax.random.key(0)
     outcomes: list[Outcome] = []
     with (
-        experiment.open_env(min(max(count, 2), _MAX_ENVS), _SOLVER, latent) as env,
+        experiment.open_env(min(max(count, 2), _MAX_ENVS), latent) as env,
         tqdm(desc="evaluation", total=count, unit="episode", leave=False, mininterval=1) as bar,
     ):
-        collector = Collector(env, experiment.task, experiment.agent, source, plan)
+        collector = Collector(env, experiment.rig, experiment.agent, source, plan)
         while len(outcomes) < count:
             ended = collector.collect(weights, 5, key, 0, Timer()).outcomes
             outcomes += [outcome for outcome in ended if outcome.number < count]
@@ -71,39 +71,60 @@ def _statistics(outcomes: Sequence[Outcome]) -> dict[str, Any]:
 def evaluate(workdir: Path, settings: EvalConfig, num_workers: int = 0) -> dict[str, Any]:
     """Evaluates the newest checkpoint in `workdir`, and returns a report that JSON can hold."""
     checkpoint = checkpoints.require(workdir)
-    config, steps = checkpoint.config, checkpoint.progress.steps
+    config, steps = _evaluated(checkpoint.config, settings), checkpoint.progress.steps
     latent = _choose_latent(workdir, config, steps, settings.latent)
-    objects = object_sets.canonical(
-        config.objects if settings.objects is None else settings.objects
+    stock = config.backend == "maniskill2"
+    ranges = settings.ranges or ("nominal" if stock else "test")
+    if stock and ranges != "nominal":
+        raise InputError(f"--ranges={ranges} needs --backend=sapien: ManiSkill2 does not randomize")
+    held_out = settings.holdout is not None
+    models = (
+        []
+        if config.env_id
+        else object_sets.load_objects(config.objects, config.object_scale, held_out)
     )
-    scale = settings.object_scale or (config.object_scale if objects == config.objects else 1.0)
-    models = object_sets.load_objects(objects, scale, held_out=settings.holdout is not None)
-    seed = config.seed if settings.seed is None else settings.seed
 
     experiment = Experiment(config, models, checkpoint.vocabulary, num_workers)
-    weights = checkpoint.restore(jax.eval_shape(experiment.init, 0)).weights
-    source = FixedGoals(experiment.sampler, RANGES[settings.ranges], seed, Stream.EVALUATION)
+    weights = checkpoint.restore(jax.eval_shape(experiment.init, 0).acting_part()).weights
+    source = FixedGoals(experiment.rig.sampler, RANGES[ranges], config.seed, Stream.EVALUATION)
     outcomes = run_episodes(experiment, weights, source, latent, settings.episodes)
 
     by_name = collections.defaultdict(list)
     for outcome in outcomes:
-        by_name[models[outcome.model].name].append(outcome)
+        by_name[experiment.rig.names[outcome.model]].append(outcome)
     return _statistics(outcomes) | {
-        "task": config.task,
+        "task": config.env_id or config.task,
         "method": config.method,
-        "objects": Path(objects).name,
+        "objects": config.env_id or Path(config.objects).name,
         "holdout": settings.holdout,
         "latent": latent,
         "deployed": latent == "estimated" or not METHODS[config.method].encoder,
-        "ranges": settings.ranges,
-        "solver": _SOLVER,
-        "backend": settings.backend,
-        "seed": seed,
+        "ranges": ranges,
+        "solver": config.solver,
+        "physics_hz": config.physics_hz,
+        "backend": config.backend,
+        "seed": config.seed,
         "broken_episodes": sum(outcome.broken for outcome in outcomes),
         "training_steps": steps,
         "training_seconds": round(checkpoint.progress.wall_time, 1),
         "per_object": {name: _statistics(group) for name, group in by_name.items()},
     }
+
+
+def _evaluated(run: Config, settings: EvalConfig) -> Config:
+    """The run's settings, with the world of the evaluation in place of the world of training."""
+    if run.env_id and (settings.backend == "sapien" or settings.holdout):
+        raise InputError(f"this run is of {run.env_id}, and can be evaluated only there")
+    objects = object_sets.canonical(run.objects if settings.objects is None else settings.objects)
+    return dataclasses.replace(
+        run,
+        objects=objects,
+        object_scale=settings.object_scale or (run.object_scale if objects == run.objects else 1.0),
+        seed=run.seed if settings.seed is None else settings.seed,
+        backend=settings.backend or run.backend,
+        physics_hz=settings.physics_hz or (run if run.env_id else Config).physics_hz,
+        solver="reference",
+    )
 
 
 def _choose_latent(workdir: Path, config: Config, steps: dict[str, int], asked: str | None) -> str:
@@ -129,5 +150,5 @@ def describe(report: dict[str, Any]) -> str:
     return (
         f"success {report['success_rate']:.1%} (95% CI {low:.1%} to {high:.1%}), mean length "
         f"{report['episode_length']:.1f}, {report['episodes']:,} episodes of {objects}, "
-        f"{report['ranges']} ranges, {policy}"
+        f"{report['ranges']} ranges, {policy}, in {report['backend']} at {report['physics_hz']} Hz"
     )

@@ -8,20 +8,16 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from rma2_jax.goals import fixed
-from rma2_jax.goals.ranges import RANGES, draw_physics
 from rma2_jax.learning import ppo, regression
 from rma2_jax.learning.normalizer import Normalizer
-from rma2_jax.scene.episode import state_width
 from rma2_jax.scene.model import ObjectModel
-from rma2_jax.scene.panda import CAMERA_PIXELS
-from rma2_jax.sim.protocol import SOLVERS, Setup
-from rma2_jax.sim.vector_env import Reading, VectorEnv
-from rma2_jax.tasks import TASKS
-from rma2_jax.tasks.base import Assistance, Observation
-from rma2_jax.training import rollout
-from rma2_jax.training.agent import Agent, Vocabulary, Weights
+from rma2_jax.sim.maniskill.stock_env import StockEnv
+from rma2_jax.sim.vector_env import VectorEnv
+from rma2_jax.tasks.base import Observation
+from rma2_jax.training.agent import Agent, Weights
 from rma2_jax.training.config import Config
+from rma2_jax.training.rigs import make_rig
+from rma2_jax.training.vocabulary import Vocabulary
 
 
 class Learned(NamedTuple):
@@ -36,6 +32,11 @@ class Learned(NamedTuple):
         """The part that acts."""
         return Weights(self.normalizers, self.teacher.params["policy"], self.adapter.params)
 
+    def acting_part(self) -> "Learned":
+        """The same tree without the critic and the optimizers."""
+        teacher = ppo.State._make([{"policy": self.teacher.params["policy"]}, None, None])
+        return Learned(self.normalizers, teacher, self.adapter._replace(optimizer=()))
+
 
 class AdapterSample(NamedTuple):
     """What the adapter saw, and the z that it should have given."""
@@ -46,7 +47,7 @@ class AdapterSample(NamedTuple):
 
 
 class Experiment:
-    """A task on an object set, an agent, and the two learners that train it."""
+    """A rig, an agent, and the two learners that train it."""
 
     def __init__(
         self,
@@ -55,10 +56,9 @@ class Experiment:
         vocabulary: Vocabulary,
         num_workers: int,
     ) -> None:
-        self.config, self._num_workers = config, num_workers
-        self.task = TASKS[config.task](models, config.reward)
-        self.agent = Agent(config, vocabulary)
-        self.sampler = fixed.make_sampler(self.task)
+        self.config, self.models, self._num_workers = config, models, num_workers
+        self.rig = make_rig(config, models, vocabulary)
+        self.agent = Agent(config, vocabulary, self.rig.action_size)
         self.ppo = ppo.Ppo(
             self.agent.distribution,
             self.agent.value,
@@ -78,25 +78,15 @@ class Experiment:
         history, image, z = jax.tree.map(lambda x: x.astype(jnp.float32), sample)
         return jnp.mean((self.agent.estimate(params, history, image) - z) ** 2)
 
-    def open_env(self, num_envs: int, solver: str, latent: str) -> VectorEnv:
+    def open_env(self, num_envs: int, latent: str) -> VectorEnv | StockEnv:
         """Starts workers, which render depth only if acting on `latent` needs it."""
         depth = latent in ("estimated", "shuffled") and "depth" in self.agent.method.adapter
-        paths = [str(model.path) for model in self.task.models]
-        return VectorEnv(Setup(num_envs, paths, SOLVERS[solver], depth), self._num_workers)
+        return self.rig.open(num_envs, self._num_workers, depth)
 
     @functools.cached_property
     def example(self) -> Observation:
         """The shapes of a batch of one observation."""
-
-        def observe(key: Array) -> Observation:
-            physics = draw_physics(key, jnp.array(RANGES["train"]))
-            episode = self.task.sample(key, jnp.zeros((), int), physics, Assistance())
-            state = jnp.zeros(state_width(len(episode.bodies.model)))
-            reading = Reading(state, jnp.zeros((CAMERA_PIXELS, CAMERA_PIXELS)))
-            identities = self.agent.vocabulary.identities(self.task.models)
-            return rollout.observe(self.task, identities, episode, reading)
-
-        return jax.eval_shape(jax.vmap(observe), jax.random.key(0)[None])
+        return jax.eval_shape(jax.vmap(self.rig.example), jax.random.key(0)[None])
 
     def init(self, seed: Array | int) -> Learned:
         """The state before any training."""

@@ -48,7 +48,7 @@ class TeacherPhase:
         self.steps, self.ticks = config.steps, config.rollout_steps + 1
         self.plan = Plan("true", 1.0, (config.episode_steps,), config.episode_successes, self._keep)
         self.source = FixedGoals(
-            experiment.sampler,
+            experiment.rig.sampler,
             RANGES["train"],
             config.seed,
             Stream.TEACHER,
@@ -101,7 +101,7 @@ class AdapterPhase:
         horizons = (TEST_EPISODE_STEPS, *[config.episode_steps] * 3)
         self.plan = Plan("estimated", config.adapter_noise, horizons, 1, self._keep)
         self.source = FixedGoals(
-            experiment.sampler,
+            experiment.rig.sampler,
             RANGES["train"],
             config.seed,
             Stream.ADAPTER,

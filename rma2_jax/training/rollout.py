@@ -5,7 +5,6 @@ observation takes a tick of its own, whose action is dropped; the next tick star
 """
 
 import dataclasses
-import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -15,11 +14,10 @@ import numpy as np
 from jax import Array
 
 from rma2_jax.goals.fixed import EpisodeSource
-from rma2_jax.scene.episode import Episode, unpack_state
-from rma2_jax.sim.vector_env import Reading, VectorEnv
-from rma2_jax.tasks import controller, gripper
-from rma2_jax.tasks.base import Observation, Task
+from rma2_jax.scene.episode import Episode
+from rma2_jax.tasks.base import Observation
 from rma2_jax.training.agent import Agent, Decision, Weights
+from rma2_jax.training.rigs import Rig
 from rma2_jax.training.timer import Timer
 
 Tree = Any
@@ -71,35 +69,19 @@ class _Memory(NamedTuple):
 
 
 class _Result(NamedTuple):
-    targets: Array
-    forces: Array
+    command: tuple[Array, ...]
     rewards: dict[str, Array]
     success: Array
     broken: Array
     kept: Tree
 
 
-def observe(task: Task, identities: np.ndarray, episode: Episode, reading: Reading) -> Observation:
-    """Every observation group of one environment. It has `depth` if the reading has an image."""
-    state = unpack_state(reading.state)
-    groups = task.observe(episode, state)
-    groups["identity"] = jnp.asarray(identities)[episode.bodies.model[0]]
-    if reading.depth.size:
-        tcp = controller.tcp_frame(state.joints)
-        groups["depth"] = gripper.depth_features(jnp.asarray(reading.depth), tcp)
-    return groups
-
-
 class Collector:
-    """Steps `env` under an agent, and carries unfinished episodes over from call to call."""
+    """Steps the env that `rig` opened, and carries unfinished episodes over from call to call."""
 
-    def __init__(
-        self, env: VectorEnv, task: Task, agent: Agent, source: EpisodeSource, plan: Plan
-    ) -> None:
-        self._env, self._task, self._agent = env, task, agent
+    def __init__(self, env: Any, rig: Rig, agent: Agent, source: EpisodeSource, plan: Plan) -> None:
+        self._env, self._rig, self._agent = env, rig, agent
         self._source, self._plan = source, plan
-        identities = agent.vocabulary.identities(task.models)
-        self._observe = jax.vmap(functools.partial(observe, task, identities))
         self._compiled_tick = jax.jit(self._tick)
         count = env.num_envs
         self._ended, self._successes = np.ones(count, bool), np.zeros(count, int)
@@ -107,7 +89,7 @@ class Collector:
         self._returns = np.zeros(count)
         self._episodes: Any = None
         self._memory: Any = None
-        self._command: tuple[np.ndarray, np.ndarray]
+        self._command: tuple[np.ndarray, ...]
 
     def collect(self, weights: Weights, ticks: int, key: Array, step: int, timer: Timer) -> Rollout:
         """Runs `ticks` ticks. `step` tells the source of episodes how far training has come."""
@@ -121,13 +103,13 @@ class Collector:
                     weights, self._memory, self._episodes, reading, self._ages, key, tick
                 )
                 result = jax.tree.map(np.asarray, result)
-                self._command = result.targets, result.forces
+                self._command = result.command
                 outcomes += self._account(result)
                 rows.append((result.kept, result.rewards, self._ended, result.broken))
         kept, rewards, last, broken = jax.tree.map(lambda *column: np.stack(column), *rows)
         return Rollout(kept, rewards, last, broken, outcomes)
 
-    def _advance(self, step: int, timer: Timer) -> Reading:
+    def _advance(self, step: int, timer: Timer) -> Any:
         """Carries out the last tick's actions, and restarts the episodes that it ended."""
         ended = self._ended
         with timer("simulate"):
@@ -148,7 +130,7 @@ class Collector:
         plan, running = self._plan, self._ages > 0
         self._successes = running * (self._successes + result.success)
         self._returns = running * (self._returns + sum(result.rewards.values()))
-        horizon = np.take(plan.horizons, self._numbers // len(self._task.models), mode="wrap")
+        horizon = np.take(plan.horizons, self._numbers // len(self._rig.names), mode="wrap")
         self._ended = (self._ages >= horizon) | (self._successes >= plan.successes) | result.broken
         models = self._episodes.bodies.model[:, 0]
         columns = (
@@ -163,12 +145,14 @@ class Collector:
             Outcome(*row) for row in zip(*(c[self._ended].tolist() for c in columns), strict=True)
         ]
 
-    def _blank_memory(self, reading: Reading) -> _Memory:
+    def _blank_memory(self, reading: Any) -> _Memory:
         def blank() -> _Memory:
             count = self._env.num_envs
-            history = self._agent.empty_history(self._observe(self._episodes, reading))
+            history = self._agent.empty_history(
+                jax.vmap(self._rig.observe)(self._episodes, reading)
+            )
             return _Memory(
-                history, jnp.zeros((count, controller.ACTION_SIZE)), jnp.zeros((count, 3))
+                history, jnp.zeros((count, self._rig.action_size)), jnp.zeros((count, 3))
             )
 
         return jax.tree.map(
@@ -180,16 +164,16 @@ class Collector:
         weights: Weights,
         memory: _Memory,
         episodes: Episode,
-        reading: Reading,
+        reading: Any,
         ages: Array,
         key: Array,
         tick: Array,
     ) -> tuple[_Memory, _Result]:
-        plan, task = self._plan, self._task
+        plan, rig = self._plan, self._rig
         sane = (jnp.abs(reading.state) < _SANE).all(-1)
-        reading = Reading(*_blank_unless(sane, reading))
+        reading = _blank_unless(sane, reading)
         memory = _blank_unless(ages > 0, memory)
-        state, observation = unpack_state(reading.state), self._observe(episodes, reading)
+        observation = jax.vmap(rig.observe)(episodes, reading)
         decision = self._agent.act(
             weights,
             observation,
@@ -199,19 +183,23 @@ class Collector:
             plan.latent,
             plan.temperature,
         )
-        disturbance, forces = jax.vmap(gripper.disturb)(
-            jax.vmap(task.masses)(episodes), episodes, state, memory.disturbance, ages
+        action = jax.vmap(rig.action)(decision.output)
+        command, disturbance = jax.vmap(rig.command)(
+            episodes, reading, action, memory.disturbance, ages
         )
+        rewards, success = jax.vmap(rig.judge)(episodes, reading)
         result = _Result(
-            targets=jax.vmap(controller.joint_targets)(state.joints, decision.action),
-            forces=forces,
-            rewards=_blank_unless(sane & (ages > 0), jax.vmap(task.rewards)(episodes, state)),
-            success=sane & jax.vmap(task.success)(episodes, state),
+            command=command,
+            rewards=_blank_unless(sane & (ages > 0), rewards),
+            success=sane & success,
             broken=~sane,
             kept=plan.keep(weights, observation, decision),
         )
-        return _Memory(decision.history, decision.action, disturbance), result
+        return _Memory(decision.history, action, disturbance), result
 
 
 def _blank_unless(mask: Array, tree: Tree) -> Tree:
-    return jax.tree.map(lambda x: jnp.where(mask.reshape(-1, *[1] * (x.ndim - 1)), x, 0), tree)
+    def blank(x: Array) -> Array:
+        return jnp.where(mask.reshape(-1, *[1] * (x.ndim - 1)), x, jnp.zeros_like(x))
+
+    return jax.tree.map(blank, tree)

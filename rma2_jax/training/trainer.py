@@ -2,10 +2,8 @@
 
 import contextlib
 import dataclasses
-import hashlib
 import json
 import time
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,11 +12,10 @@ import numpy as np
 from tqdm import tqdm
 
 from rma2_jax.errors import InputError
-from rma2_jax.scene.model import ObjectModel
+from rma2_jax.scene.model import set_digest
 from rma2_jax.scene.object_sets import load_objects
 from rma2_jax.training import checkpoints, evaluation, metrics
 from rma2_jax.training import workdir as workdirs
-from rma2_jax.training.agent import Vocabulary
 from rma2_jax.training.checkpoints import Checkpoint, Progress
 from rma2_jax.training.config import Config, EvalConfig
 from rma2_jax.training.experiment import Experiment, Learned
@@ -26,6 +23,7 @@ from rma2_jax.training.methods import METHODS
 from rma2_jax.training.phases import Phase, phases_of
 from rma2_jax.training.rollout import Collector
 from rma2_jax.training.timer import Timer
+from rma2_jax.training.vocabulary import Vocabulary
 
 CHECKPOINT_SECONDS = 30.0
 _BAR = "{desc} {percentage:3.0f}%|{bar}| {n_fmt}/{total_fmt}{postfix}, {rate_fmt}, {remaining} left"
@@ -38,14 +36,14 @@ def train(
     started = time.monotonic()
     resumed = checkpoints.load(workdir)
     workdirs.check_settings(workdir, config, resumed.config if resumed else None)
-    models = load_objects(config.objects, config.object_scale)
-    if (origin := resumed or teacher) and origin.objects_digest != _digest(models):
+    models = [] if config.env_id else load_objects(config.objects, config.object_scale)
+    if (origin := resumed or teacher) and origin.objects_digest != set_digest(models):
         raise InputError(f"the objects in {config.objects} have changed since the run began")
     if resumed and teacher and not _same_teacher(resumed, teacher):
         raise InputError(f"{workdir} holds a run with another teacher; choose another --workdir")
 
+    experiment = Experiment(config, models, Vocabulary.of(models), num_workers)
     with workdirs.claim(workdir):
-        experiment = Experiment(config, models, Vocabulary.of(models), num_workers)
         run = _Run(workdir, experiment, started, resumed, teacher)
         workdirs.write_config(workdir, config)
         for phase in phases_of(experiment):
@@ -77,11 +75,6 @@ def adapt(workdir: Path, teacher: Path, num_workers: int = 0, **changes: Any) ->
             f"choose from {', '.join(fitting)}"
         )
     return train(workdir, config, num_workers, checkpoint)
-
-
-def _digest(models: Sequence[ObjectModel]) -> str:
-    contents = [(model.name, model.density, model.digest) for model in models]
-    return hashlib.sha256(json.dumps(contents).encode()).hexdigest()
 
 
 def _same_teacher(one: Checkpoint, other: Checkpoint) -> bool:
@@ -122,7 +115,7 @@ class _Run:
             return
         phase.source.started = progress.episodes.get(name, 0)
         with (
-            experiment.open_env(config.num_envs, config.solver, phase.plan.latent) as env,
+            experiment.open_env(config.num_envs, phase.plan.latent) as env,
             contextlib.closing(
                 metrics.MetricsWriter(self._workdir, name, progress.updates, step)
             ) as log,
@@ -137,7 +130,7 @@ class _Run:
                 smoothing=0.1,
             ) as bar,
         ):
-            collector = Collector(env, experiment.task, experiment.agent, phase.source, phase.plan)
+            collector = Collector(env, experiment.rig, experiment.agent, phase.source, phase.plan)
             while step < phase.steps:
                 taken, row = self._update(phase, collector, step)
                 step += taken
@@ -171,7 +164,7 @@ class _Run:
         checkpoint = Checkpoint(
             experiment.config,
             experiment.agent.vocabulary,
-            _digest(experiment.task.models),
+            set_digest(experiment.models),
             self._progress,
             checkpoints.flatten(self._learned),
         )

@@ -1,0 +1,1 @@
+"""Stock ManiSkill2, which runs under an interpreter of its own."""

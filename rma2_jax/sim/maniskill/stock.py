@@ -1,0 +1,122 @@
+"""Serves stock ManiSkill2 environments. It runs under their interpreter, so it stands alone.
+
+    stock.py                            prints an environment's sizes
+    stock.py SOCKET MEMORY INDEX COUNT  is a worker of a `Pool`
+
+Both read their set-up from standard input.
+"""
+
+import functools
+import importlib.metadata
+import json
+import mmap
+import os
+import sys
+from typing import Any
+from unittest import mock
+
+import numpy as np
+
+VERSION = "0.5.3"
+WRONG_INTERPRETER = 3  # An exit status.
+
+
+@functools.cache
+def _registry() -> dict[str, Any]:
+    """ManiSkill2's environments, with an inert renderer and no visuals, cameras or lights.
+
+    Its base class always builds a renderer, which needs a GPU. Physics, controllers, rewards and
+    success tests are untouched.
+    """
+    if not np.__version__.startswith("1."):
+        raise ImportError(f"it has NumPy {np.__version__}, under which SAPIEN 2 corrupts arrays")
+    if (found := importlib.metadata.version("mani-skill2")) != VERSION:
+        raise ImportError(f"it has mani_skill2 {found}, not {VERSION}")
+    import sapien.core as sapien
+
+    def nothing(*_: Any, **__: Any) -> None:
+        return None
+
+    add_ground = sapien.Scene.add_ground
+    sapien.Scene.add_ground = lambda scene, altitude, **_: add_ground(scene, altitude, render=False)
+    sapien.Engine.set_renderer = nothing
+    sapien.SapienRenderer = mock.MagicMock
+    for name in dir(sapien.ActorBuilder):
+        if name.startswith("add_") and "visual" in name:
+            setattr(sapien.ActorBuilder, name, nothing)
+
+    import mani_skill2.envs
+    from mani_skill2.utils.registration import REGISTERED_ENVS
+
+    base = mani_skill2.envs.sapien_env.BaseEnv
+    base._setup_cameras = base._setup_lighting = nothing
+    return REGISTERED_ENVS
+
+
+def make_env(env_id: str, **options: Any) -> Any:
+    """A stock environment that observes state, with no time limit."""
+    if env_id not in _registry():
+        sys.exit(f"unknown --env_id={env_id}; choose from {', '.join(sorted(_registry()))}")
+    return _registry()[env_id].make(obs_mode="state", **options)
+
+
+def _pick_state(env: Any) -> np.ndarray:
+    """The packed raw state of a pick environment. Its contacts report no friction."""
+    from mani_skill2.utils.sapien_utils import get_pairwise_contact_impulse
+
+    agent, body, contacts = env.agent, env.obj, env._scene.get_contacts()
+    hand = env.tcp.pose.to_transformation_matrix()[:3, :3]
+    forces = [
+        get_pairwise_contact_impulse(contacts, finger, body) @ hand * env.sim_freq
+        for finger in (agent.finger1_link, agent.finger2_link)
+    ]
+    robot = agent.robot.get_qpos(), agent.robot.get_qvel()
+    return np.hstack(
+        [*robot, *forces, body.pose.p, body.pose.q, body.velocity, body.angular_velocity]
+    )
+
+
+def _report(env: Any, record: np.void, observation: np.ndarray, pick: bool) -> None:
+    record["state"] = _pick_state(env) if pick else observation
+    if pick:
+        record["goal"], record["tcp"] = env.goal_pos, np.hstack([env.tcp.pose.p, env.tcp.pose.q])
+
+
+def serve(setup: dict[str, Any], socket: int, memory: int, index: int, count: int) -> None:
+    """Steps (`s`) and resets (`r`) every `count`-th environment until the socket closes."""
+    layout = np.dtype([(name, kind, *map(tuple, shape)) for name, kind, *shape in setup["record"]])
+    records = np.frombuffer(mmap.mmap(memory, 0), layout)[index::count]
+    envs = [make_env(setup["env_id"], **setup["options"]) for _ in records]
+    os.write(socket, b"0")
+    while command := os.read(socket, 1):
+        for env, record in zip(envs, records, strict=True):
+            if command == b"s":
+                observation, record["reward"], _, _, info = env.step(record["action"].copy())
+                record["success"] = bool(info["success"])
+            elif record["reset"]:
+                options = {"model_id": env.model_ids[record["model"]]} if setup["choose"] else {}
+                observation, _ = env.reset(seed=int(record["seed"]), options=options)
+                record["reward"], record["success"] = 0.0, False
+            else:
+                continue
+            _report(env, record, observation, setup["pick"])
+        os.write(socket, command)
+
+
+def main() -> None:
+    """Runs one of the two jobs."""
+    setup = json.load(sys.stdin)
+    try:
+        _registry()
+    except ImportError as error:
+        print(error, file=sys.stderr)
+        sys.exit(WRONG_INTERPRETER)
+    if sys.argv[1:]:
+        serve(setup, *map(int, sys.argv[1:]))
+    else:
+        env = make_env(setup["env_id"], **setup["options"])
+        print(*env.observation_space.shape, *env.action_space.shape)
+
+
+if __name__ == "__main__":
+    main()

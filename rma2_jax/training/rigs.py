@@ -1,0 +1,166 @@
+"""A rig joins a task to a simulator. Its JAX methods are pure functions of one environment."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from rma2_jax.goals import fixed
+from rma2_jax.goals.ranges import RANGES, draw_physics
+from rma2_jax.scene.episode import Bodies, Episode, state_width, unpack_state
+from rma2_jax.scene.model import ObjectModel
+from rma2_jax.scene.panda import CAMERA_PIXELS
+from rma2_jax.sim.maniskill.stock_env import Spec, StockEnv, StockReading
+from rma2_jax.sim.protocol import SOLVERS, Setup
+from rma2_jax.sim.vector_env import Reading, VectorEnv
+from rma2_jax.tasks import TASKS, controller, gripper
+from rma2_jax.tasks.base import Assistance, Observation
+from rma2_jax.training.config import Config
+from rma2_jax.training.vocabulary import Vocabulary
+
+Verdict = tuple[dict[str, Array], Array]  # the reward terms, and success
+Command = tuple[tuple[Array, ...], Array]  # the arguments of the env's `step`, and the disturbance
+
+
+class Rig(Protocol):
+    """What the collection loop needs to know about the world."""
+
+    names: list[str]  # of the models that an episode can have
+    action_size: int
+    sampler: jax.stages.Wrapped
+
+    def open(self, num_envs: int, num_workers: int, depth: bool) -> VectorEnv | StockEnv:
+        """Starts the simulator."""
+
+    def example(self, key: Array) -> Observation:
+        """An observation with the right shapes."""
+
+    def observe(self, episode: Episode, reading: Any) -> Observation:
+        """Every observation group. It has `depth` if the reading has an image."""
+
+    def judge(self, episode: Episode, reading: Any) -> Verdict:
+        """What the step that led to `reading` earned."""
+
+    def action(self, output: Array) -> Array:
+        """The action for a policy's output."""
+
+    def command(
+        self, episode: Episode, reading: Any, action: Array, disturbance: Array, age: Array
+    ) -> Command:
+        """What the simulator must do for `action`, `age` steps into the episode."""
+
+
+class SapienRig:
+    """One of our tasks in our simulator."""
+
+    action_size = controller.ACTION_SIZE
+
+    def __init__(
+        self, config: Config, models: Sequence[ObjectModel], vocabulary: Vocabulary
+    ) -> None:
+        self._task = TASKS[config.task](models, config.reward)
+        self._identities = vocabulary.identities(models)
+        self._solver = dataclasses.replace(SOLVERS[config.solver], physics_hz=config.physics_hz)
+        self.names, self.sampler = [model.name for model in models], fixed.make_sampler(self._task)
+
+    def open(self, num_envs: int, num_workers: int, depth: bool) -> VectorEnv | StockEnv:
+        paths = [str(model.path) for model in self._task.models]
+        return VectorEnv(Setup(num_envs, paths, self._solver, depth), num_workers)
+
+    def example(self, key: Array) -> Observation:
+        physics = draw_physics(key, jnp.array(RANGES["train"]))
+        episode = self._task.sample(key, jnp.zeros((), int), physics, Assistance())
+        state = jnp.zeros(state_width(len(episode.bodies.model)))
+        return SapienRig.observe(self, episode, Reading(state, jnp.zeros((CAMERA_PIXELS,) * 2)))
+
+    def observe(self, episode: Episode, reading: Any) -> Observation:
+        state = unpack_state(reading.state)
+        groups = self._task.observe(episode, state)
+        groups["identity"] = jnp.asarray(self._identities)[episode.bodies.model[0]]
+        if reading.depth.size:
+            groups["depth"] = gripper.depth_features(
+                reading.depth, controller.tcp_frame(state.joints)
+            )
+        return groups
+
+    def judge(self, episode: Episode, reading: Any) -> Verdict:
+        state = unpack_state(reading.state)
+        return self._task.rewards(episode, state), self._task.success(episode, state)
+
+    def action(self, output: Array) -> Array:
+        return controller.fine_action(output)
+
+    def command(
+        self, episode: Episode, reading: Any, action: Array, disturbance: Array, age: Array
+    ) -> Command:
+        state, masses = unpack_state(reading.state), self._task.masses(episode)
+        disturbance, forces = gripper.disturb(masses, episode, state, disturbance, age)
+        return (controller.joint_targets(state.joints, action), forces), disturbance
+
+
+class _StockRules:
+    """ManiSkill2 runs its own controller, and gives its own reward and verdict."""
+
+    _spec: Spec
+
+    def open(self, num_envs: int, num_workers: int, depth: bool) -> VectorEnv | StockEnv:
+        return StockEnv(self._spec, num_envs, num_workers, depth)
+
+    def judge(self, episode: Episode, reading: Any) -> Verdict:
+        return {"maniskill2": reading.reward}, reading.success
+
+    def command(
+        self, episode: Episode, reading: Any, action: Array, disturbance: Array, age: Array
+    ) -> Command:
+        return (action,), disturbance
+
+
+class StockPickRig(_StockRules, SapienRig):
+    """Our observations of ManiSkill2's pick task, which draws its own starts and goals."""
+
+    def __init__(
+        self, config: Config, models: Sequence[ObjectModel], vocabulary: Vocabulary
+    ) -> None:
+        super().__init__(config, models, vocabulary)
+        self._spec = Spec.pick(models, control_mode=Config.control_mode, sim_freq=config.physics_hz)
+
+    def observe(self, episode: Episode, reading: StockReading) -> Observation:
+        goal = episode.goal._replace(position=reading.goal)
+        return super().observe(episode._replace(goal=goal), reading)
+
+
+class StockRig(_StockRules):
+    """Any state-based ManiSkill2 task, whose whole observation is the group `agent`."""
+
+    def __init__(self, config: Config) -> None:
+        options = {"control_mode": config.control_mode, "sim_freq": config.physics_hz}
+        self._spec, self.names = Spec(config.env_id, options), [config.env_id]
+        self._width, self.action_size = self._spec.sizes
+        self.sampler: jax.stages.Wrapped = jax.jit(jax.vmap(self._sample, (None, 0, None, None)))
+
+    @staticmethod
+    def _sample(key: Array, number: Array, *_: Any) -> Episode:
+        seed = jax.random.key_data(jax.random.fold_in(key, number))
+        unused: Any = ()
+        return Episode(seed, unused, Bodies(jnp.zeros(1, int), *[unused] * 4), *[unused] * 3)
+
+    def example(self, key: Array) -> Observation:
+        return {"agent": jnp.zeros(self._width)}
+
+    def observe(self, episode: Episode, reading: StockReading) -> Observation:
+        return {"agent": reading.state}
+
+    def action(self, output: Array) -> Array:
+        return jnp.clip(output, -1.0, 1.0)
+
+
+def make_rig(config: Config, models: Sequence[ObjectModel], vocabulary: Vocabulary) -> Rig:
+    """The rig that `--backend` and `--env_id` ask for."""
+    if config.env_id:
+        return StockRig(config)
+    return {"sapien": SapienRig, "maniskill2": StockPickRig}[config.backend](
+        config, models, vocabulary
+    )
