@@ -10,7 +10,7 @@ from rma2_jax.goals.fixed import FixedGoals, Stream
 from rma2_jax.goals.ranges import RANGES
 from rma2_jax.tasks.base import DEPLOYABLE_GROUPS
 from rma2_jax.training import checkpoints, evaluation, trainer
-from rma2_jax.training.config import resolve
+from rma2_jax.training.config import EvalConfig, resolve
 from rma2_jax.training.experiment import Experiment
 from rma2_jax.training.methods import METHODS
 from rma2_jax.training.phases import TeacherPhase
@@ -159,3 +159,10 @@ def test_zeroed_and_shuffled_latents(shapes):
         for z in ("estimated", "zero", "shuffled")
     }
     assert changed == {"estimated": [1, 0, 0], "zero": [0, 0, 0], "shuffled": [0, 1, 0]}
+
+
+@pytest.mark.parametrize(("name", "objects"), [("pick_cube", "cube"), ("pick_ycb", "shapes")])
+def test_shipped_policies_still_work(name, objects):
+    """These are checkpoints of format 1, so this also guards the observations and the networks."""
+    report = evaluation.evaluate(checkpoints.pretrained(name), EvalConfig(objects, episodes=30))
+    assert report["deployed"] and report["success_rate"] > 0.8

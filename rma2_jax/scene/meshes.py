@@ -58,7 +58,7 @@ def _ends_early(kind: str, data: bytes, mesh: trimesh.Trimesh) -> bool:
     return False
 
 
-def read_object(name: str, paths: Sequence[Path], scale: float) -> list[trimesh.Trimesh]:
+def read_object(paths: Sequence[Path], scale: float) -> list[trimesh.Trimesh]:
     """The scaled meshes of one object. A mesh saved again in another format counts once."""
     meshes: dict[Path, trimesh.Trimesh] = {}
     for path in paths:
@@ -69,13 +69,14 @@ def read_object(name: str, paths: Sequence[Path], scale: float) -> list[trimesh.
             for seen, other in meshes.items()
         ):
             meshes[path] = mesh
-    size = np.ptp(np.concatenate([mesh.bounds for mesh in meshes.values()]), axis=0).max()
-    if not SIZE_RANGE[0] <= size <= SIZE_RANGE[1]:
-        factor = 10.0 ** np.round(np.log10(0.08 / size))
-        raise InputError(
-            f"object {name} ({paths[0]}) is {size:.4g} m long, outside {SIZE_RANGE[0]} to "
-            f"{SIZE_RANGE[1]} m, so its units are probably not metres. Scale it with "
-            f"--object_scale: 0.001 for millimetres, and {factor:g} times its present scale "
-            f"would make it {size * factor:.2g} m"
-        )
     return list(meshes.values())
+
+
+def check_size(name: str, parts: Sequence[np.ndarray]) -> None:
+    """Refuses an object, given as sets of points, whose units must be wrong."""
+    size = np.ptp(np.concatenate(parts), axis=0).max()
+    if not SIZE_RANGE[0] <= size <= SIZE_RANGE[1]:
+        raise InputError(
+            f"{name} is {size:.4g} m long, outside {SIZE_RANGE[0]} to {SIZE_RANGE[1]} m. "
+            "Give its units with --object_scale: 0.001 for millimetres, 0.01 for centimetres"
+        )

@@ -65,19 +65,19 @@ def _build(missing: dict[Path, Source]) -> None:
     # The mesh libraries take a second to import, which a warm cache need not pay.
     from rma2_jax.scene.decompose import convex_pieces
     from rma2_jax.scene.geometry import build_geometry
-    from rma2_jax.scene.meshes import read_object
+    from rma2_jax.scene.meshes import check_size, read_object
 
     # Check every file before the slow work, and before anything is written.
     for source in missing.values():
-        if source.files:
-            read_object(source.name, source.files, source.scale)
+        bounds = [mesh.bounds for mesh in read_object(source.files, source.scale)]
+        name = f"{source.name} ({source.files[0]})" if source.files else source.name
+        check_size(name, bounds + [piece * source.scale for piece in source.pieces])
     for path, source in tqdm(
         missing.items(), "Preparing objects", leave=False, mininterval=1, delay=1
     ):
         pieces = [piece * source.scale for piece in source.pieces]
-        if source.files:
-            for mesh in read_object(source.name, source.files, source.scale):
-                pieces += convex_pieces(mesh)
+        for mesh in read_object(source.files, source.scale):
+            pieces += convex_pieces(mesh)
         path.parent.mkdir(parents=True, exist_ok=True)
         partial = path.with_suffix(f".{os.getpid()}.npz")
         build_geometry(pieces, source.tilt).save(partial)
