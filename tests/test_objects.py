@@ -105,6 +105,8 @@ def y_up_scene():
         ("ascii.ply", encoded(brick(), "ply", encoding="ascii")),
         ("y_up.glb", y_up_scene()),
         ("windows.obj", QUADS),
+        ("tabs.obj", encoded(brick(), "obj").replace(b" ", b"\t").replace(b"\n", b"\r")),
+        ("padded.stl", encoded(brick(), "stl") + b"\0\0"),
         (
             "inside_out.stl",
             encoded(trimesh.Trimesh(brick().vertices, brick().faces[:, ::-1]), "stl"),
@@ -154,7 +156,13 @@ def test_maniskill_layout_keeps_its_pieces_scale_and_density(tmp_path, kind):
 
 
 def test_a_concave_mesh_is_decomposed_once(tmp_path, empty_cache, monkeypatch):
-    ring = trimesh.creation.annulus(0.03, 0.04, 0.02, sections=12)
+    ring = (
+        trimesh.creation.annulus(0.03, 0.04, 0.02, sections=6)
+        .subdivide()
+        .subdivide()
+        .subdivide()
+        .subdivide()
+    )
     (model,) = load_objects(folder_of(tmp_path / "a", {"ring.stl": encoded(ring, "stl")}))
     assert model.geometry.volume == pytest.approx(ring.volume, rel=0.3)
     assert np.linalg.norm(model.geometry.vertices[:, :2], axis=1).min() > 0.02

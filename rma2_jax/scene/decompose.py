@@ -11,6 +11,7 @@ from rma2_jax.scene.meshes import is_flat
 
 _MAX_GIVEN_PIECES = 256
 _MAX_PIECES = 32
+_DETAIL = 4000  # Triangles. CoACD's time grows with them, and its pieces are far coarser.
 
 
 def convex_pieces(mesh: trimesh.Trimesh) -> list[np.ndarray]:
@@ -21,6 +22,8 @@ def convex_pieces(mesh: trimesh.Trimesh) -> list[np.ndarray]:
         solids = [faces for faces in shells if not is_flat(mesh.vertices[np.unique(faces)])]
         if solids and all(_is_convex(mesh.vertices[faces], mesh.scale) for faces in solids):
             return [mesh.vertices[np.unique(faces)] for faces in solids]
+    if len(mesh.faces) > _DETAIL:
+        mesh = mesh.simplify_quadric_decimation(face_count=_DETAIL)
     coacd.set_log_level("off")
     parts = coacd.run_coacd(
         coacd.Mesh(mesh.vertices, mesh.faces),

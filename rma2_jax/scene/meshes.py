@@ -24,7 +24,8 @@ def is_flat(points: np.ndarray) -> bool:
 
 def read_mesh(path: Path) -> trimesh.Trimesh:
     """All triangles of one file, z up, with coincident vertices merged and faces kept in order."""
-    kind, data = path.suffix[1:].lower(), path.read_bytes().removeprefix(b"\xef\xbb\xbf")
+    kind = path.suffix[1:].lower()
+    data = _tidied(kind, path.read_bytes())
     damaged = f"{path} is truncated or is not a valid {kind.upper()} file"
     try:
         loaded = trimesh.load_mesh(io.BytesIO(data), kind, process=False, skip_materials=True)
@@ -42,6 +43,14 @@ def read_mesh(path: Path) -> trimesh.Trimesh:
     if is_flat(mesh.vertices):
         raise InputError(f"{path} is flat: an object needs a volume")
     return mesh.apply_transform(_Y_UP_TO_Z_UP) if kind == "glb" else mesh
+
+
+def _tidied(kind: str, data: bytes) -> bytes:
+    """The file without what some exporters add and the parsers reject."""
+    if kind == "obj":
+        return b"\n".join(data.removeprefix(b"\xef\xbb\xbf").replace(b"\t", b" ").splitlines())
+    # Text in the place of a binary STL's count reads as far more triangles than any file has.
+    return data[: 84 + 50 * int.from_bytes(data[80:84], "little")] if kind == "stl" else data
 
 
 def _ends_early(kind: str, data: bytes, mesh: trimesh.Trimesh) -> bool:
