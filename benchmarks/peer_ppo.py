@@ -5,11 +5,13 @@ network, minibatch and epochs. It prints its steps per second, overall and by st
 """
 
 import json
+import os
 import runpy
 import sys
 import time
 from pathlib import Path
 
+import torch
 from gymnasium.wrappers import TimeLimit
 from stable_baselines3 import PPO
 from stable_baselines3.common.vec_env import SubprocVecEnv
@@ -25,18 +27,21 @@ def make_env() -> TimeLimit:
 
 
 class TimedPpo(PPO):
-    """Adds up the time spent in updates."""
+    """Adds up the time spent in updates. Only they use all cores: idle threads would spin."""
 
     learning = 0.0
 
     def train(self) -> None:
         start = time.perf_counter()
+        torch.set_num_threads(len(os.sched_getaffinity(0)))
         super().train()
+        torch.set_num_threads(1)
         self.learning += time.perf_counter() - start
 
 
 def main(workers: int, seconds: float) -> None:
     """Trains for about `seconds`, after one rollout that is not timed."""
+    torch.set_num_threads(1)
     model = TimedPpo(
         "MlpPolicy",
         SubprocVecEnv([make_env] * workers, start_method="fork"),
