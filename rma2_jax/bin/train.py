@@ -2,7 +2,7 @@
 
     rma2-train --workdir=runs/cube --task=pick --objects=cube
 
-The defaults below are for a set of objects. The cube has a shorter recipe of its own. A run's
+The defaults below are for a set of objects. The cube and shapes have shorter recipes. A run's
 resolved flags are in its config.flags.
 """
 

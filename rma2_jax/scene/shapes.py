@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from rma2_jax.scene.model import ObjectModel
 from rma2_jax.scene.sources import Source
 
 _PER_CATEGORY = 8
@@ -104,6 +105,11 @@ _CATEGORIES = (_block, _can, _fruit, _bottle, _cup, _bowl, _ring, _bracket, _ham
 def cube() -> list[Source]:
     """The 4 cm cube."""
     return [Source("cube", "cube", pieces=[box((0.04, 0.04, 0.04))])]
+
+
+def is_cube(models: Sequence[ObjectModel]) -> bool:
+    """Whether an object set is the built-in cube at its own size, whatever others are called."""
+    return [model.digest for model in models] == [source.digest() for source in cube()]
 
 
 def shapes(held_out: bool = False) -> list[Source]:

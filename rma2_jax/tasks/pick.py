@@ -12,6 +12,7 @@ from rma2_jax.scene import grasps as grasp_search
 from rma2_jax.scene import panda
 from rma2_jax.scene.episode import Bodies, Episode, RawState
 from rma2_jax.scene.model import Grasps, ObjectModel
+from rma2_jax.scene.shapes import is_cube
 from rma2_jax.tasks import controller, frames, gripper, starts
 from rma2_jax.tasks.base import Assistance, Observation, Physics
 from rma2_jax.tasks.frames import Frame
@@ -84,7 +85,7 @@ class Pick:
 
     def __init__(self, models: Sequence[ObjectModel], reward: str = "shaped") -> None:
         self.models = models
-        self._is_cube = [model.name for model in models] == ["cube"]
+        self._is_cube = is_cube(models)
         self._terms = {"shaped": self._shaped_terms, "paper": self._paper_terms}[reward]
         rows = [
             _Shape._make([m.density, *(getattr(m.geometry, f) for f in _Shape._fields[1:])])

@@ -143,6 +143,7 @@ RECIPES: dict[tuple[str, str], dict[str, Any]] = {
         "minibatch_size": 256,
         "discount": 0.85,
     },
+    ("pick", "shapes"): {"steps": 1_500_000, "adapter_steps": 200_000, "curriculum_steps": 400_000},
 }
 
 # Stock environments are ten times slower than ours, and their episodes have no assisted starts.

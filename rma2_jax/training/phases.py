@@ -1,5 +1,6 @@
 """RMA²'s two phases. Each says how to collect a rollout, and how to learn from one."""
 
+import math
 from typing import Any, Protocol
 
 import jax
@@ -21,6 +22,7 @@ Metrics = dict[str, Any]
 _ADAPTER_TICKS = 25
 _ADAPTER_MINIBATCH = 256
 _REPLAY_SAMPLES = 60_000
+_SAMPLES_PER_CALL = 32_768  # Bounds the memory of an update, however many environments there are.
 
 
 class Phase(Protocol):
@@ -109,7 +111,8 @@ class AdapterPhase:
         )
         self._replay = Replay(_REPLAY_SAMPLES)
         uses = config.adapter_reuse * config.num_envs * self.ticks
-        self._minibatches = -(-uses // _ADAPTER_MINIBATCH)
+        self._calls = math.ceil(uses / _SAMPLES_PER_CALL)
+        self._minibatches = math.ceil(uses / self._calls / _ADAPTER_MINIBATCH)
         self._compiled_update = jax.jit(experiment.regression.update)
 
     def _keep(self, weights: Weights, _: Observation, decision: Decision) -> Any:
@@ -127,10 +130,13 @@ class AdapterPhase:
         usable = ~rollout.broken
         self._replay.add(jax.tree.map(lambda column: column[usable], samples))
         rng = np.random.default_rng(np.asarray(jax.random.key_data(key)))
-        minibatches = self._replay.sample(rng, (self._minibatches, _ADAPTER_MINIBATCH))
-        adapter, loss = self._compiled_update(learned.adapter, minibatches, progress)
+        adapter, losses = learned.adapter, []
+        for _ in range(self._calls):
+            minibatches = self._replay.sample(rng, (self._minibatches, _ADAPTER_MINIBATCH))
+            adapter, loss = self._compiled_update(adapter, minibatches, progress)
+            losses.append(loss)
         # The error is measured before the adapter has learned from these samples.
-        metrics = {"adapter/error": errors[usable].mean(), "adapter/loss": loss}
+        metrics = {"adapter/error": errors[usable].mean(), "adapter/loss": np.mean(losses)}
         return learned._replace(adapter=adapter), metrics
 
 

@@ -113,6 +113,7 @@ class _Run:
         config, step = experiment.config, progress.steps.get(name, 0)
         if step >= phase.steps:
             return
+        (self._workdir / workdirs.EVAL_FILE).unlink(missing_ok=True)  # It is of other weights.
         phase.source.started = progress.episodes.get(name, 0)
         with (
             experiment.open_env(config.num_envs, phase.plan.latent) as env,

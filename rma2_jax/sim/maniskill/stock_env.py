@@ -14,6 +14,7 @@ from rma2_jax.errors import InputError
 from rma2_jax.scene import panda
 from rma2_jax.scene.episode import Array, Episode, state_width, unpack_state
 from rma2_jax.scene.model import ObjectModel
+from rma2_jax.scene.shapes import is_cube
 from rma2_jax.sim import protocol
 from rma2_jax.sim.maniskill import assets, interpreter, stock
 from rma2_jax.sim.pool import Pool, worker_count
@@ -41,7 +42,7 @@ class Spec:
     @classmethod
     def pick(cls, models: Sequence[ObjectModel], **options: Any) -> "Spec":
         """`PickCube-v0` for the 4 cm cube, and `PickSingleYCB-v0` filled with any other set."""
-        if [m.name for m in models] == ["cube"] and np.isclose(models[0].geometry.volume, 0.04**3):
+        if is_cube(models):
             return cls("PickCube-v0", options, models)
         return cls("PickSingleYCB-v0", options | {"asset_root": str(assets.export(models))}, models)
 
