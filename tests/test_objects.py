@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import trimesh
 from conftest import snapshot
+from PIL import Image
 from scipy.spatial import ConvexHull
 from scipy.spatial.transform import Rotation
 
@@ -89,8 +90,9 @@ QUADS = b"\n".join(
 
 
 def y_up_scene():
-    scene = trimesh.Scene()
-    scene.add_geometry(brick((3, 7, 5)), transform=trimesh.transformations.scale_matrix(0.01))
+    scene, mesh = trimesh.Scene(), brick((3, 7, 5))
+    mesh.visual = trimesh.visual.TextureVisuals(np.zeros((8, 2)), image=Image.new("RGB", (2, 2)))
+    scene.add_geometry(mesh, transform=trimesh.transformations.scale_matrix(0.01))
     return encoded(scene, "glb")
 
 
