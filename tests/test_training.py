@@ -101,13 +101,16 @@ def test_a_nan_resets_one_environment_and_spoils_nothing(untrained):
     assert updated.normalizers["agent"].seen == 8 * 10 - 1
 
 
-def test_every_started_episode_counts(short_run, cube):
-    checkpoint, experiment = checkpoints.require(short_run), experiment_for(cube)
-    weights = checkpoint.restore(jax.eval_shape(experiment.init, 0)).weights
+def test_every_started_episode_counts(shapes):
+    """The cube's policy solves some shapes quickly, and fails on others after 200 steps."""
+    checkpoint = checkpoints.require(checkpoints.pretrained("pick_cube"))
+    experiment = Experiment(checkpoint.config, shapes, checkpoint.vocabulary, 0)
+    weights = checkpoint.restore(jax.eval_shape(experiment.init, 0).acting_part()).weights
     source = FixedGoals(experiment.rig.sampler, RANGES["test"], 0, Stream.EVALUATION)
     outcomes = evaluation.run_episodes(experiment, weights, source, "true", 60)
     assert [o.number for o in outcomes] == list(range(60)) and source.started > 60
     assert {o.length for o in outcomes if not o.success} == {200}
+    assert any(o.success for o in outcomes)
 
 
 def test_wilson_interval_by_hand():
