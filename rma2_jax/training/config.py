@@ -146,7 +146,7 @@ RECIPES: dict[tuple[str, str], dict[str, Any]] = {
     ("pick", "shapes"): {"steps": 1_500_000, "adapter_steps": 200_000, "curriculum_steps": 400_000},
 }
 
-# Stock environments are ten times slower than ours, and their episodes have no assisted starts.
+# Stock environments are slower than ours, and their episodes have no training starts.
 _STOCK_RECIPE = {
     "method": "dr",
     "steps": 1_000_000,
