@@ -1,14 +1,13 @@
 """The wrist depth camera, by ray casting on the CPU."""
 
 import functools
-import itertools
 import math
 from collections.abc import Iterable
 
 import numpy as np
 import sapien
 
-from rma2_jax.scene import panda
+from rma2_jax.scene import panda, shapes
 from rma2_jax.scene.model import Geometry
 from rma2_jax.scene.rays import RayCaster
 from rma2_jax.sim.robot import HAND_IN_LAST_LINK, box_pose, finger_pose
@@ -18,7 +17,6 @@ CAMERA_IN_LAST_LINK = HAND_IN_LAST_LINK * sapien.Pose(panda.CAMERA_POSITION)
 _RAYS = panda.camera_rays().reshape(-1, 3)
 _UNIT_RAYS = _RAYS / np.linalg.norm(_RAYS, axis=1, keepdims=True)
 _FINGER_STEPS = 4000  # per metre
-_CORNERS = np.array(list(itertools.product((-0.5, 0.5), repeat=3)))
 _QUADS = np.array(
     [[0, 1, 3, 2], [4, 6, 7, 5], [0, 4, 5, 1], [2, 3, 7, 6], [0, 2, 6, 4], [1, 5, 7, 3]]
 )
@@ -51,7 +49,7 @@ def _finger_depth(side: int, opening: int) -> np.ndarray:
     """The fingers are fixed to the camera but for their opening, so each view is cast once."""
     camera = finger_pose(side, opening / _FINGER_STEPS).inv() * sapien.Pose(panda.CAMERA_POSITION)
     views = [
-        _cast(RayCaster(_CORNERS * box.size, _TRIANGLES), box_pose(box).inv() * camera)
+        _cast(RayCaster(shapes.box(box.size), _TRIANGLES), box_pose(box).inv() * camera)
         for box in panda.FINGER_BOXES
     ]
     return np.min(views, axis=0)

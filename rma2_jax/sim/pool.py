@@ -17,6 +17,7 @@ from rma2_jax.errors import WorkerError
 from rma2_jax.scene.episode import Array
 from rma2_jax.sim.protocol import READY
 
+TIMEOUT = 120.0
 _PACKAGE_PARENT = Path(__file__).parents[2]
 
 
@@ -89,7 +90,7 @@ class Pool:
         record: np.dtype,
         num_envs: int,
         count: int,
-        timeout: float = 120.0,
+        timeout: float = TIMEOUT,
     ) -> None:
         self.num_envs, self._timeout = num_envs, timeout
         # The file has no name, so it goes when the last process that maps it does.

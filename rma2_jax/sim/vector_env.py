@@ -7,7 +7,7 @@ import numpy as np
 
 from rma2_jax.scene.episode import Array, Episode
 from rma2_jax.sim import protocol
-from rma2_jax.sim.pool import Pool, worker_count
+from rma2_jax.sim.pool import TIMEOUT, Pool, worker_count
 
 _WORKER = (sys.executable, "-W", "ignore", "-m", "rma2_jax.sim.worker")
 
@@ -25,7 +25,9 @@ class VectorEnv(Pool):
     `reset` and `step` return at once, and take effect in order; `read` waits for them.
     """
 
-    def __init__(self, setup: protocol.Setup, num_workers: int = 0, timeout: float = 120.0) -> None:
+    def __init__(
+        self, setup: protocol.Setup, num_workers: int = 0, timeout: float = TIMEOUT
+    ) -> None:
         count = worker_count(num_workers, setup.num_scenes)
         super().__init__(_WORKER, setup.to_json(), setup.record, setup.num_envs, count, timeout)
 

@@ -9,6 +9,7 @@ from rma2_jax.goals.fixed import GOALS
 from rma2_jax.goals.ranges import RANGES
 from rma2_jax.learning.networks import ACTIVATIONS
 from rma2_jax.scene import object_sets, panda
+from rma2_jax.scene.model import ObjectModel
 from rma2_jax.sim.protocol import SOLVERS
 from rma2_jax.tasks import REWARDS, TASKS
 from rma2_jax.training.methods import METHODS
@@ -118,6 +119,12 @@ class Config:
             raise InputError("--held_starts and --scattered_starts may add up to at most 1")
         if self.num_envs * self.rollout_steps > _MAX_ROLLOUT:
             raise InputError(f"--num_envs times --rollout_steps may be at most {_MAX_ROLLOUT:,}")
+
+    def load_models(self, held_out: bool = False) -> list[ObjectModel]:
+        """The run's objects. A stock task brings its own."""
+        if self.env_id:
+            return []
+        return object_sets.load_objects(self.objects, self.object_scale, held_out)
 
     def as_flags(self) -> dict[str, str]:
         """Every setting, as text."""

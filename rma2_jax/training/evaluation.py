@@ -77,12 +77,7 @@ def evaluate(workdir: Path, settings: EvalConfig, num_workers: int = 0) -> dict[
     ranges = settings.ranges or ("nominal" if stock else "test")
     if stock and ranges != "nominal":
         raise InputError(f"--ranges={ranges} needs --backend=sapien: ManiSkill2 does not randomize")
-    held_out = settings.holdout is not None
-    models = (
-        []
-        if config.env_id
-        else object_sets.load_objects(config.objects, config.object_scale, held_out)
-    )
+    models = config.load_models(held_out=settings.holdout is not None)
 
     experiment = Experiment(config, models, checkpoint.vocabulary, num_workers)
     weights = checkpoint.restore(jax.eval_shape(experiment.init, 0).acting_part()).weights

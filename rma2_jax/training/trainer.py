@@ -13,7 +13,6 @@ from tqdm import tqdm
 
 from rma2_jax.errors import InputError
 from rma2_jax.scene.model import set_digest
-from rma2_jax.scene.object_sets import load_objects
 from rma2_jax.training import checkpoints, evaluation, metrics
 from rma2_jax.training import workdir as workdirs
 from rma2_jax.training.checkpoints import Checkpoint, Progress
@@ -36,7 +35,7 @@ def train(
     started = time.monotonic()
     resumed = checkpoints.load(workdir)
     workdirs.check_settings(workdir, config, resumed.config if resumed else None)
-    models = [] if config.env_id else load_objects(config.objects, config.object_scale)
+    models = config.load_models()
     if (origin := resumed or teacher) and origin.objects_digest != set_digest(models):
         raise InputError(f"the objects in {config.objects} have changed since the run began")
     if resumed and teacher and not _same_teacher(resumed, teacher):
