@@ -1,72 +1,116 @@
-"""Phase 1's steps per second on the cube: ours and the paper's stack, measured in one run.
+"""Steps per second on the cube, for both phases: the peer, ours matched to it, and our defaults.
 
-    python benchmarks/throughput.py --out=throughput.json
-
-The ManiSkill2 interpreter must also hold stable-baselines3 2.3.2. Every row trains from scratch for
-the same time, and leaves out start-up and the first update. Run it on an otherwise idle machine.
+The three take turns for several rounds, so that a machine whose speed drifts treats them alike.
 """
 
-import argparse
-import json
+import dataclasses
+import linecache
+import re
 import subprocess
-import tempfile
+import sys
+import time
 from pathlib import Path
+from typing import Any
 
-from training import machine, read_metrics, train_command, watch
+import jax
+import jax.numpy as jnp
+import numpy as np
+import processes
 
-from rma2_jax.sim.maniskill import interpreter
+from rma2_jax.sim import world
+from rma2_jax.training import checkpoints
+from rma2_jax.training.agent import Decision
+from rma2_jax.training.experiment import Experiment
+from rma2_jax.training.phases import phases_of
+from rma2_jax.training.rollout import Collector
+from rma2_jax.training.timer import Timer
 
-_START_UP_SECONDS = 15
-_PEER_WORKERS = (2, 8, 16)
+_ROUNDS = 3
+_PEER_WORKERS = (2, 8, 16, 32, 50)
+_PEER_UPDATES = 3
+_ALONE_SECONDS = 3
 _OURS = {
-    "ours, defaults": [],
-    # The peer's solver, network, minibatch and epochs.
-    "ours, matched": [
-        "--solver=reference",
-        "--hidden=512,256,128",
-        "--activation=tanh",
-        "--num_envs=100",
-        "--minibatch_size=5000",
-        "--epochs=10",
+    "matched": [
+        # The peer's solver, task, networks, minibatches and epochs.
+        *("--solver=reference", "--reward=paper", "--ranges=nominal", "--episode_successes=1001"),
+        *("--held_starts=0", "--scattered_starts=0", "--hidden=512,256,128", "--activation=tanh"),
+        *("--num_envs=200", "--rollout_steps=25", "--minibatch_size=5000", "--epochs=10"),
+        *("--learning_rate=3e-4", "--final_learning_rate=3e-4", "--initial_std=1"),
+        *("--adapter_history=50", "--adapter_hidden=256,128", "--adapter_reuse=1"),
+        *("--steps=40000", "--adapter_steps=25000", "--eval_episodes=1"),
     ],
+    "defaults": [],
 }
 
 
-def peer(workers: int, seconds: float) -> dict[str, float]:
-    """The peer's rates."""
-    script = Path(__file__).with_name("peer_ppo.py")
-    command = [interpreter.python(), "-I", "-W", "ignore", script, str(workers), str(seconds)]
-    return json.loads(subprocess.check_output(command).splitlines()[-1])
+class _RandomAgent:
+    """Uniform actions, with no network."""
+
+    def empty_history(self, example: Any) -> jax.Array:
+        return jnp.zeros((len(example["agent"]), 0))
+
+    def act(self, _: Any, seen: Any, history: Any, last: Any, key: Any, *__: Any) -> Decision:
+        output = jax.random.uniform(key, last.shape, minval=-1)
+        return Decision(seen, history, output, output)
 
 
-def ours(flags: list[str], seconds: float) -> dict[str, float]:
-    """Our rates, from the metrics of `rma2-train`. Logging and checkpoints count as collecting."""
-    with tempfile.TemporaryDirectory() as workdir:
-        watch(train_command(Path(workdir), flags), (seconds + _START_UP_SECONDS) / 60)
-        first, *rows = read_metrics(Path(workdir))["teacher"]
-    steps, elapsed = (rows[-1][key] - first[key] for key in ("step", "wall_time"))
-    learning = sum(row["time/learn"] for row in rows)
-    times = {"end_to_end": elapsed, "collecting": elapsed - learning, "learning": learning}
-    return {name: steps / seconds for name, seconds in times.items()}
+def _simulator_rates(workdir: Path) -> dict[str, int]:
+    """Each phase's physics, camera, controller, observations and rewards, under random actions."""
+    run = checkpoints.require(workdir)
+    experiment = Experiment(run.config, run.config.load_models(), run.vocabulary, 0)
+    rng, rates = np.random.default_rng(0), {}
+    for phase in phases_of(experiment):
+        plan = dataclasses.replace(phase.plan, keep=lambda _, observation, __: observation)
+        with experiment.open_env(run.config.num_envs, plan.latent) as env:
+            collector = Collector(env, experiment.rig, _RandomAgent(), phase.source, plan)
+            collector.collect(None, 5, rng, phase.steps, Timer())
+            steps, start = 0, time.perf_counter()
+            while (seconds := time.perf_counter() - start) < _ALONE_SECONDS:
+                steps += collector.collect(None, 10, rng, phase.steps, Timer()).steps
+        rates[phase.name] = round(steps / seconds)
+    return rates
 
 
-def main() -> None:
-    """Runs the benchmark."""
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--out", type=Path, required=True, help="the JSON file to write")
-    parser.add_argument("--seconds", type=float, default=60, help="how long each row trains")
-    args = parser.parse_args()
-    rows = {f"peer, {n} workers": peer(n, args.seconds) for n in _PEER_WORKERS}
-    best = max(row["end_to_end"] for row in rows.values())
-    rows |= {name: ours(flags, args.seconds) for name, flags in _OURS.items()}
-    print("| Steps/s | End to end | Collecting | Learning | Ratio to the best peer |")
-    print("| --- " * 5 + "|")
-    for name, row in rows.items():
-        rates = " | ".join(f"{rate:,.0f}" for rate in row.values())
-        print(f"| {name} | {rates} | {row['end_to_end'] / best:.1f}× |")
-    rounded = {name: {k: round(v) for k, v in row.items()} for name, row in rows.items()}
-    args.out.write_text(json.dumps(machine() | {"steps_per_second": rounded}, indent=1) + "\n")
+def _ours(workdir: Path, flags: list[str]) -> dict[str, Any]:
+    measured = processes.train(workdir, flags)
+    for name, rate in _simulator_rates(workdir).items():
+        measured["phases"][name]["simulator"] = rate
+    return measured
 
 
-if __name__ == "__main__":
-    main()
+def _physx_share(workdir: Path, flags: list[str]) -> float:
+    """Of the workers' CPU time in phase 1 after start-up, the share inside PhysX's step."""
+    profile = workdir.with_suffix(".txt")
+    spy = [Path(sys.executable).with_name("py-spy"), "record", "--subprocesses", "--nonblocking"]
+    train = processes.binary("train", workdir, [*flags, "--method=oracle", "--eval_episodes=1"])
+    subprocess.run([*spy, "--format=raw", f"--output={profile}", "--", *train])
+    inside = total = 0
+    for stack, count in re.findall(r"^(.*) (\d+)$", profile.read_text(), re.MULTILINE):
+        if "sim/worker.py" in stack and not re.search("World.__init__|importlib", stack):
+            leaf = re.search(r"sim/world\.py:(\d+)\)$", stack)
+            line = linecache.getline(world.__file__, int(leaf[1])) if leaf else ""
+            inside, total = inside + int(count) * ("_system.step()" in line), total + int(count)
+    return round(inside / total, 3)
+
+
+def peer_workers() -> dict[int, int]:
+    """The peer's end-to-end rate in phase 1, for each worker count."""
+    return {
+        count: round(processes.peer("rates.py", count, 2, "teacher")[0]["teacher"]["end_to_end"])
+        for count in _PEER_WORKERS
+    }
+
+
+def measure(folder: Path, workers: int) -> dict[str, Any]:
+    """Each round's figures. At defaults a round is a whole run, whose seed is its number."""
+    rounds = []
+    for seed in range(_ROUNDS):
+        (phases,) = processes.peer("rates.py", workers, _PEER_UPDATES, "teacher", "adapter")
+        rounded = {name: {k: round(v) for k, v in row.items()} for name, row in phases.items()}
+        ours = {n: _ours(folder / f"{n}{seed}", [*f, f"--seed={seed}"]) for n, f in _OURS.items()}
+        rounds.append({"peer": {"phases": rounded}} | ours)
+    shares = {
+        "matched": _physx_share(folder / "matched_profiled", _OURS["matched"]),
+        "defaults": _physx_share(folder / "defaults_profiled", ["--steps=200000"]),
+    }
+    return {"rounds": rounds, "physx_share": shares}

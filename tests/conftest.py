@@ -75,9 +75,11 @@ def snapshot(folder):
     return {path: path.is_file() and path.read_bytes() for path in folder.rglob("*")}
 
 
-def open_env(models, count, solver="reference", depth=False, **options):
+def open_env(models, count, solver="reference", depth=False, lanes=1, **options):
     solver = SOLVERS[solver] if isinstance(solver, str) else solver
-    return VectorEnv(Setup(count, [str(m.path) for m in models], solver, depth), **options)
+    return VectorEnv(
+        Setup(count, [str(m.path) for m in models], solver, depth, lanes=lanes), **options
+    )
 
 
 def episodes(count, position=(0.3, 0.3, 0.02), rotation=(1, 0, 0, 0), joints=HOME, **body):

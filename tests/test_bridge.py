@@ -10,6 +10,7 @@ import pytest
 from conftest import HOME, advance, episodes, open_env, start
 
 from rma2_jax.errors import WorkerError
+from rma2_jax.scene.episode import unpack_state
 
 
 def test_worker_count_follows_the_usable_cores(cube):
@@ -35,6 +36,31 @@ def test_results_do_not_depend_on_the_worker_count(cube):
             results.append(advance(env, 10, targets))
     for one, other in zip(*results, strict=True):
         np.testing.assert_array_equal(one, other)
+
+
+@pytest.mark.parametrize("workers", [1, 2, 3])
+def test_lanes_are_stepped_and_reset_apart(cube, workers):
+    heights = 1 + np.arange(20).reshape(2, 10) / 10
+    with open_env(cube, 10, lanes=2, num_workers=workers) as env:
+        for lane in (0, 1):
+            places = np.column_stack([np.full((10, 2), 0.3), heights[lane]])
+            env.reset(np.ones(10, bool), episodes(10, places), lane)
+        for lane in (1, 0, 1):
+            env.step(HOME, 0.0, lane)
+        found = np.array([unpack_state(env.read(lane).state).body_poses for lane in (0, 1)])
+    substeps = np.array([[6], [12]])
+    fall = 9.81 / 120**2 * substeps * (substeps + 1) / 2  # by semi-implicit Euler
+    np.testing.assert_allclose(found[:, :, 0, 2], heights - fall, atol=5e-4)
+
+
+def test_a_lane_is_read_without_waiting_for_the_other(cube):
+    with open_env(cube, 8, lanes=2, num_workers=2, timeout=5) as env:
+        for lane in (0, 1):
+            env.reset(np.ones(8, bool), episodes(8, (0.3, 0.3, 1)), lane)
+        env.read(1)
+        os.kill(env.pids[1], signal.SIGSTOP)
+        env.step(HOME, 0.0, 1)
+        assert advance(env, 2).body_poses[0, 0, 2] < 0.99
 
 
 def test_a_reading_is_unchanged_by_later_steps(cube):

@@ -9,6 +9,7 @@ import xml.etree.ElementTree as ET
 import jax
 import numpy as np
 import pytest
+import trimesh
 from conftest import advance, episodes, open_env, run_binary, start
 from scipy.spatial.transform import Rotation
 
@@ -17,6 +18,7 @@ from rma2_jax.goals.fixed import FixedGoals, Stream, make_sampler
 from rma2_jax.goals.ranges import RANGES
 from rma2_jax.scene import panda
 from rma2_jax.scene.episode import unpack_state
+from rma2_jax.sim.maniskill import stock
 from rma2_jax.sim.maniskill.stock_env import Spec, StockEnv
 from rma2_jax.tasks import controller
 from rma2_jax.tasks.pick import Pick
@@ -189,6 +191,59 @@ def test_ppo_trains_on_a_stock_task(stock_python, tmp_path):
     rows = (tmp_path / "metrics.jsonl").read_text().splitlines()
     rewards = [json.loads(row)["reward/maniskill2"] for row in rows]
     assert np.mean(rewards[-5:]) > 1.5 * np.mean(rewards[:3])
+
+
+def _part(name, size, centre, angles):
+    geometry = f'<geometry><mesh filename="box.obj" scale="{size}"/></geometry>'
+    mesh = f'<origin xyz="{centre}" rpy="{angles}"/>{geometry}'
+    return f'<visual name="{name}">{mesh}</visual><collision>{mesh}</collision>'
+
+
+def _furniture(folder):
+    """A model of two links in PartNet-Mobility's layout, where ManiSkill2 would download it."""
+    fixed = _part("leg", "1 1 2", "0 0 1", "0 0 0")
+    moving = _part("handle-seat", "0.1 0.3 0.05", "-0.6 0.2 1", "0.1 0.2 0.3")
+    model = folder / "data/partnet_mobility/dataset/1"
+    model.mkdir(parents=True)
+    trimesh.creation.box().export(model / "box.obj")
+    (model / "mobility_cvx.urdf").write_text(
+        f'<robot name="a"><link name="link_0">{fixed}</link><link name="link_1">{moving}</link>'
+        '<joint name="joint_0" type="prismatic"><parent link="link_0"/><child link="link_1"/>'
+        '<axis xyz="-1 0 0"/><limit lower="0" upper="0.3"/></joint></robot>'
+    )
+    info = {"scale": 0.5, "initial_qpos": [0], "position": [0, 0, 0.5], "rotation": [1, 0, 0, 0]}
+    (folder / "models.json").write_text(json.dumps({"1": info}))
+
+
+@pytest.mark.parametrize("env_id", ["OpenCabinetDrawer-v1", "PushChair-v1"])
+def test_tasks_that_read_visual_meshes_run_on_downloads_in_the_current_folder(
+    stock_python, tmp_path, monkeypatch, env_id
+):
+    _furniture(tmp_path)
+    monkeypatch.chdir(tmp_path)
+    spec = Spec(env_id, {"model_json": "models.json", "sim_freq": 120})
+    with StockEnv(spec, 1) as env:
+        env.reset(np.ones(1, bool), episodes(1))
+        first = env.read()
+        env.step(np.ones((1, spec.sizes[1])))
+        second = env.read()
+    assert np.isfinite(second.reward).all() and second.reward.all()
+    assert (first.state != second.state).any()
+
+
+def test_visual_meshes_lie_where_sapien_puts_the_same_collision_meshes(stock_python, tmp_path):
+    _furniture(tmp_path)
+    script = (
+        f"import runpy; make = runpy.run_path({stock.__file__!r})['make_env']\n"
+        "env = make('OpenCabinetDrawer-v1', model_json='models.json')\n"
+        "from mani_skill2.utils.trimesh_utils import get_actor_mesh\n"
+        "meshes = env.target_handle_mesh, get_actor_mesh(env.target_link, False)\n"
+        "print([mesh.bounds.tolist() for mesh in meshes])"
+    )
+    output = subprocess.check_output([stock_python, "-I", "-c", script], cwd=tmp_path)
+    ours, theirs = json.loads(output.splitlines()[-1])
+    np.testing.assert_allclose(ours, theirs, atol=1e-5)
+    np.testing.assert_allclose(np.mean(ours, 0), [-0.3, 0.1, 0.5], atol=1e-5)
 
 
 def test_an_unknown_stock_task_lists_the_choices(stock_python):

@@ -5,10 +5,14 @@ import dataclasses
 import numpy as np
 import pytest
 from conftest import HOME, advance, episodes, open_env, start
+from sapien import physx
 from scipy.integrate import solve_ivp
 from scipy.spatial.transform import Rotation
 
+from rma2_jax.scene import panda
 from rma2_jax.scene.object_sets import load_objects
+from rma2_jax.scene.shapes import box as box_corners
+from rma2_jax.sim.bodies import Blueprint
 from rma2_jax.sim.protocol import SOLVERS
 
 STEP, GRAVITY = 0.05, 9.81
@@ -101,6 +105,22 @@ def test_nothing_survives_a_reset(cube, solver):
         np.testing.assert_array_equal(part[0][0], part[1][0])
         np.testing.assert_array_equal(part[0][1], part[2][1])  # The other is left alone.
         np.testing.assert_allclose(part[3][0], part[4][0], atol=1e-4)
+
+
+def test_the_finger_box_that_is_not_built_lies_inside_the_palm():
+    box = panda.FINGER_BOXES[-1]
+    for opening in (0, panda.FINGER_TRAVEL):
+        corners = box_corners(box.size, np.add(box.centre, [0, opening, panda.FINGER_OFFSET]))
+        assert box.roll == 0 and (abs(corners - panda.PALM.centre) * 2 < panda.PALM.size).all()
+
+
+def test_touching_pieces_stay_apart_in_the_physics():
+    """Were a bowl's pieces joined, they would be one solid hull."""
+    models = load_objects("shapes")[::6]
+    material = physx.PhysxMaterial(1, 1, 0)
+    bodies = [Blueprint(m.path).build(1.0, 1000.0, material, [1, 1, 0, 0]) for m in models]
+    pieces = [len(m.geometry.pieces) for m in models]
+    assert [len(body.collision_shapes) for body in bodies] == pieces and max(pieces) > 10
 
 
 def test_neighbours_in_a_scene_do_not_collide(cube):

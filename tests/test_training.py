@@ -18,7 +18,7 @@ from rma2_jax.training.rollout import Collector, Plan
 from rma2_jax.training.timer import Timer
 from rma2_jax.training.vocabulary import Vocabulary
 
-KEY = jax.random.key(0)
+KEY, RNG = jax.random.key(0), np.random.default_rng(0)
 
 
 def experiment_for(models, **settings):
@@ -68,7 +68,7 @@ def test_episodes_end_at_their_horizon_and_leave_no_history(untrained):
     source = FixedGoals(experiment.rig.sampler, RANGES["train"], 0, Stream.ADAPTER)
     with experiment.open_env(2, plan.latent) as env:
         collector = Collector(env, experiment.rig, experiment.agent, source, plan)
-        rollout = collector.collect(learned.weights, 6, KEY, 0, Timer())
+        rollout = collector.collect(learned.weights, 6, RNG, 0, Timer())
     assert [(o.number, o.length) for o in rollout.outcomes] == [(0, 2), (1, 4), (2, 2)]
     assert rollout.kept.any(-1).sum(-1).T.tolist() == [[1, 2, 3, 1, 2, 3], [1, 2, 3, 4, 5, 1]]
     assert not rollout.kept[3, 0, -1, -7:].any()  # No last action either.
@@ -79,24 +79,38 @@ def test_episodes_end_at_their_horizon_and_leave_no_history(untrained):
     assert source.started == 4 and rollout.steps == 9
 
 
+def test_two_lanes_fill_a_rollout_in_order_and_first_episodes_are_staggered(untrained):
+    experiment, learned = untrained
+    phase = TeacherPhase(experiment)
+    with experiment.rig.open(2, 3, 0, False) as env:
+        collector = Collector(env, experiment.rig, experiment.agent, phase.source, phase.plan)
+        rollout = collector.collect(learned.weights, 10, RNG, 0, Timer())
+    assert rollout.last.argmax(0).tolist() == [1, 2, 3, 4, 1, 2]
+    assert {o.length for o in rollout.outcomes if o.number >= 6} == {4}
+    rewards = sum(rollout.rewards.values())
+    for outcome in sorted(rollout.outcomes)[:6]:
+        earned = rewards[: outcome.length + 1, outcome.number].sum()
+        assert outcome.total_reward == pytest.approx(earned)
+
+
 def test_a_nan_resets_one_environment_and_spoils_nothing(untrained):
     experiment, learned = untrained
     phase = TeacherPhase(experiment)
     with experiment.open_env(8, "true") as env:
         read, readings = env.read, []
 
-        def read_with_a_nan():
-            readings.append(read())
+        def read_with_a_nan(lane):
+            readings.append(read(lane))
             if len(readings) == 3:
                 readings[-1].state[5, 2] = np.nan
             return readings[-1]
 
         env.read = read_with_a_nan
         collector = Collector(env, experiment.rig, experiment.agent, phase.source, phase.plan)
-        rollout = collector.collect(learned.weights, phase.ticks, KEY, 0, Timer())
+        rollout = collector.collect(learned.weights, phase.ticks, RNG, 0, Timer())
     assert np.argwhere(rollout.broken).tolist() == [[2, 5]]
     assert [(o.number, o.success) for o in rollout.outcomes if o.broken] == [(5, False)]
-    updated, _ = phase.learn(learned, rollout, KEY, 0.0)
+    updated, _ = phase.learn(learned, rollout, RNG, 0.0)
     assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(updated))
     assert updated.normalizers["agent"].seen == 8 * 10 - 1
 

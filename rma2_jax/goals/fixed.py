@@ -13,7 +13,7 @@ from rma2_jax.tasks.base import Assistance, Task
 
 GOALS = ("fixed",)
 _NO_ASSISTANCE = Assistance()
-_BLOCK = 32  # Episodes are drawn this many at a time, so that one compiled program serves.
+_BLOCK = 128  # Episodes are drawn this many at a time, so that one compiled program serves.
 
 
 class Stream(enum.IntEnum):
@@ -26,6 +26,8 @@ class Stream(enum.IntEnum):
 
 class EpisodeSource(Protocol):
     """Hands out episodes, numbered from 0."""
+
+    started: int
 
     def propose(self, count: int, step: int) -> tuple[np.ndarray, Episode]:
         """The numbers and the data of the next `count` episodes, at training step `step`."""
@@ -68,12 +70,13 @@ class FixedGoals:
         """The numbers and the data of the next `count` episodes, at training step `step`."""
         fraction = min(step / self._curriculum_steps, 1.0) if self._curriculum_steps else 1.0
         first, self.started = self.started, self.started + count
-        blocks = [
-            self._block(b, fraction) for b in range(first // _BLOCK, -(-self.started // _BLOCK))
-        ]
+        episodes = self._block(first // _BLOCK, fraction)
+        for block in range(first // _BLOCK + 1, -(-self.started // _BLOCK)):
+            episodes = jax.tree.map(
+                lambda *parts: np.concatenate(parts), episodes, self._block(block, fraction)
+            )
         wanted = slice(first % _BLOCK, first % _BLOCK + count)
-        episodes = jax.tree.map(lambda *parts: np.concatenate(parts)[wanted], *blocks)
-        return np.arange(first, self.started), episodes
+        return np.arange(first, self.started), jax.tree.map(lambda rows: rows[wanted], episodes)
 
     def _block(self, block: int, fraction: float) -> Episode:
         if self._held is None or self._held[0] != (block, fraction):

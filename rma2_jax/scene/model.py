@@ -41,6 +41,15 @@ class Geometry:
         """The vertices of each convex piece."""
         return np.split(self.vertices, self.piece_ends[:-1])
 
+    def as_obj(self) -> str:
+        """An OBJ file with one named object per convex piece, so that touching ones stay apart."""
+        lines = [f"v {x:.9g} {y:.9g} {z:.9g}" for x, y, z in self.vertices]
+        owners = np.searchsorted(self.piece_ends, self.faces[:, 0], side="right")
+        for piece in range(len(self.piece_ends)):
+            faces = self.faces[owners == piece] + 1
+            lines += [f"o piece{piece}", *(f"f {a} {b} {c}" for a, b, c in faces)]
+        return "\n".join(lines) + "\n"
+
     def save(self, path: Path) -> None:
         """Writes a NumPy archive. `path` ends in .npz."""
         arrays = dict(vars(self))
@@ -63,7 +72,7 @@ class ObjectModel(NamedTuple):
     category: str
     density: float  # kg/m³ before randomization
     digest: str  # of the source's content
-    path: Path  # of its geometry in the cache
+    path: Path  # of its geometry in the cache, with the same as an .obj file beside it
     geometry: Geometry
 
 

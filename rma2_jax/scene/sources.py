@@ -14,7 +14,7 @@ from rma2_jax.errors import InputError
 from rma2_jax.scene.model import Geometry, ObjectModel
 
 MAX_FILE_BYTES = 200_000_000
-_GEOMETRY_VERSION = 1  # Raise it whenever the same source would give another `Geometry`.
+_GEOMETRY_VERSION = 2  # Raise it whenever the same source would give another `Geometry`.
 
 
 def cache_folder() -> Path:
@@ -80,5 +80,8 @@ def _build(missing: dict[Path, Source]) -> None:
             pieces += convex_pieces(mesh)
         path.parent.mkdir(parents=True, exist_ok=True)
         partial = path.with_suffix(f".{os.getpid()}.npz")
-        build_geometry(pieces, source.tilt).save(partial)
+        geometry = build_geometry(pieces, source.tilt)
+        partial.write_text(geometry.as_obj())
+        partial.replace(path.with_suffix(".obj"))
+        geometry.save(partial)
         partial.replace(path)

@@ -1,6 +1,7 @@
 """Builds rigid bodies from geometry."""
 
-import functools
+from collections.abc import Iterator
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -36,40 +37,41 @@ class MassProperties(NamedTuple):
         body.cmass_local_pose = self.frame
 
 
-class _Piece(NamedTuple):
-    vertices: np.ndarray
-    centre: np.ndarray
-    half_size: np.ndarray | None  # Set for an axis-aligned box, which PhysX handles faster.
+class Blueprint:
+    """What all bodies of one model share. `path` is that of an `ObjectModel`."""
 
+    def __init__(self, path: Path) -> None:
+        self.geometry = geometry = Geometry.load(path)
+        volume, self._pieces_file = float(geometry.volume), str(path.with_suffix(".obj"))
+        self._mass = MassProperties.from_tensor(volume, np.zeros(3), geometry.inertia)
+        # PhysX handles boxes faster than hulls.
+        boxes = [(piece.mean(0), np.ptp(piece, axis=0) / 2) for piece in geometry.pieces]
+        boxy = all(
+            len(piece) == 8 and np.allclose(np.abs(piece - centre), half_size, atol=1e-6)
+            for piece, (centre, half_size) in zip(geometry.pieces, boxes, strict=True)
+        )
+        self._boxes = boxes if boxy else []
 
-@functools.cache
-def _blueprint(geometry: Geometry) -> tuple[MassProperties, list[_Piece]]:
-    pieces = []
-    for vertices in geometry.pieces:
-        centre, half_size = vertices.mean(0), np.ptp(vertices, axis=0) / 2
-        is_box = len(vertices) == 8 and np.allclose(np.abs(vertices - centre), half_size, atol=1e-6)
-        pieces.append(_Piece(vertices, centre, half_size if is_box else None))
-    return MassProperties.from_tensor(float(geometry.volume), np.zeros(3), geometry.inertia), pieces
+    def build(
+        self, scale: float, density: float, material: physx.PhysxMaterial, groups: list[int]
+    ) -> physx.PhysxRigidDynamicComponent:
+        """A free body whose origin is its centre of mass."""
+        body = physx.PhysxRigidDynamicComponent()
+        self._mass.assign(body, scale, density)  # First, or PhysX recomputes it for every shape.
+        for shape in self._shapes(scale, material):
+            shape.set_collision_groups(groups)
+            body.attach(shape)
+        body.linear_damping = body.angular_damping = _DAMPING
+        return body
 
-
-def build_body(
-    geometry: Geometry,
-    scale: float,
-    density: float,
-    material: physx.PhysxMaterial,
-    groups: list[int],
-) -> physx.PhysxRigidDynamicComponent:
-    """A free body whose origin is its centre of mass."""
-    mass, pieces = _blueprint(geometry)
-    body = physx.PhysxRigidDynamicComponent()
-    mass.assign(body, scale, density)  # First, or PhysX recomputes it for every shape attached.
-    for piece in pieces:
-        if piece.half_size is None:
-            shape = physx.PhysxCollisionShapeConvexMesh(piece.vertices, [scale] * 3, material)
-        else:
-            shape = physx.PhysxCollisionShapeBox(piece.half_size * scale, material)
-            shape.local_pose = sapien.Pose(piece.centre * scale)
-        shape.set_collision_groups(groups)
-        body.attach(shape)
-    body.linear_damping = body.angular_damping = _DAMPING
-    return body
+    def _shapes(
+        self, scale: float, material: physx.PhysxMaterial
+    ) -> Iterator[physx.PhysxCollisionShape]:
+        for centre, half_size in self._boxes:
+            shape = physx.PhysxCollisionShapeBox(half_size * scale, material)
+            shape.local_pose = sapien.Pose(centre * scale)
+            yield shape
+        if not self._boxes:  # SAPIEN cooks a file's hulls once, but an array's every time.
+            yield from physx.PhysxCollisionShapeConvexMesh.load_multiple(
+                self._pieces_file, [scale] * 3, material
+            )

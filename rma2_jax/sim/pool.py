@@ -1,5 +1,6 @@
-"""Worker processes that share an array of records with this one, and obey one-byte commands."""
+"""Worker processes that share an array of records with this one, and obey short commands."""
 
+import collections
 import contextlib
 import mmap
 import os
@@ -15,25 +16,28 @@ import numpy as np
 
 from rma2_jax.errors import WorkerError
 from rma2_jax.scene.episode import Array
-from rma2_jax.sim.protocol import READY
+from rma2_jax.sim.protocol import READY, RESET, STEP
 
 TIMEOUT = 120.0
 _PACKAGE_PARENT = Path(__file__).parents[2]
-
-
-def worker_count(asked: int, most: int) -> int:
-    """`asked`, or one per usable core if that is 0, but no more than there is work for."""
-    return min(asked or len(os.sched_getaffinity(0)), most)
 
 
 class _Worker:
     """A subprocess, not a fork: forking after JAX has started its threads can crash."""
 
     def __init__(
-        self, program: Sequence[str], setup: str, memory: int, index: int, count: int
+        self,
+        program: Sequence[str],
+        setup: str,
+        memory: int,
+        index: int,
+        count: int,
+        timeout: float,
     ) -> None:
         self._index, self._log = index, tempfile.TemporaryFile()  # noqa: SIM115
-        self.socket, theirs = socket.socketpair()
+        self.socket, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        self.socket.settimeout(timeout)
+        self.pending = collections.deque([READY])
         with theirs, tempfile.TemporaryFile("w+") as message:
             message.write(setup)
             message.seek(0)
@@ -49,16 +53,18 @@ class _Worker:
             )
 
     def send(self, command: bytes) -> None:
+        self.pending.append(command)
         with contextlib.suppress(ConnectionError):  # `wait` reports it.
             self.socket.send(command)
 
-    def wait(self, timeout: float) -> None:
-        self.socket.settimeout(timeout)
+    def wait(self) -> None:
+        """Until the oldest pending command is done."""
         try:
-            if self.socket.recv(1):
+            if self.socket.recv(2):
+                self.pending.popleft()
                 return
         except TimeoutError:
-            self._fail(f"gave no answer for {timeout:g} s")
+            self._fail(f"gave no answer for {self.socket.gettimeout():g} s")
         except ConnectionError:
             pass
         code = self.process.wait()
@@ -78,7 +84,11 @@ class _Worker:
 
 
 class Pool:
-    """Runs `count` copies of `program SOCKET MEMORY INDEX COUNT`, with `setup` on standard input.
+    """Runs copies of `program SOCKET MEMORY INDEX COUNT`, with `setup` on standard input.
+
+    The records form `shape`, (lanes, environments in each). Lanes are commanded apart, so workers
+    can simulate one while the caller thinks about another. Each lane is `parts` pieces of work, and
+    all pieces are dealt to the workers in turn. With `num_workers` 0 there is one per usable core.
 
     Commands take effect in order. A worker that is silent for `timeout` seconds counts as dead.
     """
@@ -88,42 +98,49 @@ class Pool:
         program: Sequence[str],
         setup: str,
         record: np.dtype,
-        num_envs: int,
-        count: int,
+        shape: tuple[int, int],
+        parts: int,
+        num_workers: int,
         timeout: float = TIMEOUT,
     ) -> None:
-        self.num_envs, self._timeout = num_envs, timeout
+        self.lanes, self.num_envs = shape
+        count = min(num_workers or len(os.sched_getaffinity(0)), self.lanes * parts)
         # The file has no name, so it goes when the last process that maps it does.
         with os.fdopen(os.memfd_create("rma2"), "wb") as memory:
-            memory.truncate(num_envs * record.itemsize)
-            self._records = np.frombuffer(mmap.mmap(memory.fileno(), 0), record)
+            memory.truncate(self.lanes * self.num_envs * record.itemsize)
+            self._records = np.frombuffer(mmap.mmap(memory.fileno(), 0), record).reshape(shape)
             self._workers = [
-                _Worker(program, setup, memory.fileno(), i, count) for i in range(count)
+                _Worker(program, setup, memory.fileno(), i, count, timeout) for i in range(count)
             ]
-        self._pending = [READY]
+        self._crews = [
+            [self._workers[(lane * parts + i) % count] for i in range(min(parts, count))]
+            for lane in range(self.lanes)
+        ]
 
     @property
     def pids(self) -> list[int]:
         """The workers' process ids."""
         return [worker.process.pid for worker in self._workers]
 
-    def _send(self, command: bytes, **fields: Array) -> None:
-        """Writes the fields of every record, and returns without waiting for the workers."""
-        if command in self._pending:  # The workers may still be reading these fields.
-            self._receive()
+    def _send(self, kind: bytes, lane: int, **fields: Array) -> None:
+        """Writes the fields of a lane's records, and returns without waiting for the workers."""
+        command = kind + bytes([lane])
+        self._await(lane, command)  # Until then, the workers may still be reading these fields.
         for name, values in fields.items():
-            self._records[name] = values
-        for worker in self._workers:
+            self._records[name][lane] = values
+        for worker in self._crews[lane]:
             worker.send(command)
-        self._pending.append(command)
 
-    def _receive(self, *names: str) -> list[np.ndarray]:
-        """Waits for every command sent, and copies out fields: later steps do not change them."""
-        while self._pending:
-            for worker in self._workers:
-                worker.wait(self._timeout)
-            self._pending.pop()
-        return [self._records[name].copy() for name in names]
+    def _receive(self, lane: int, *names: str) -> list[np.ndarray]:
+        """Waits for a lane's commands, and copies out fields: later steps do not change them."""
+        self._await(lane, READY, STEP + bytes([lane]), RESET + bytes([lane]))
+        return [self._records[name][lane].copy() for name in names]
+
+    def _await(self, lane: int, *commands: bytes) -> None:
+        for worker in self._crews[lane]:
+            for command in commands:
+                while command in worker.pending:
+                    worker.wait()
 
     def close(self) -> None:
         """Ends the workers."""

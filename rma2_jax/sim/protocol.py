@@ -10,7 +10,7 @@ from rma2_jax.scene.episode import state_width
 
 ENVS_PER_SCENE = 8
 
-# A command is one byte, and the worker echoes it when it is done.
+# A command is two bytes, its kind and its lane. The worker echoes it when it is done.
 READY, STEP, RESET = b"0", b"s", b"r"
 
 
@@ -21,14 +21,15 @@ class Solver:
     position_iterations: int
     velocity_iterations: int
     contact_offset: float
+    pad_offset: float  # The contact offset of the finger pads.
     # Temporal Gauss-Seidel with persistent contact manifolds, in place of projected and without.
     modern: bool
     physics_hz: int = panda.PHYSICS_HZ
 
 
 SOLVERS = {
-    "fast": Solver(5, 0, 0.003, modern=True),
-    "reference": Solver(25, 1, 0.02, modern=False),
+    "fast": Solver(5, 0, 0.0005, 0.005, modern=True),
+    "reference": Solver(25, 1, 0.02, 0.02, modern=False),
 }
 
 
@@ -36,11 +37,12 @@ SOLVERS = {
 class Setup:
     """What a simulation is built from."""
 
-    num_envs: int
+    num_envs: int  # in each lane
     geometry_paths: list[str]
     solver: Solver
     depth: bool = False
     num_bodies: int = 1
+    lanes: int = 1
 
     def to_json(self) -> str:
         """One line of text."""
@@ -54,7 +56,7 @@ class Setup:
 
     @property
     def num_scenes(self) -> int:
-        """Scene s holds environments s, s + num_scenes, and so on, whatever the worker count."""
+        """Of each lane. Scene s holds environments s, s + num_scenes and so on, on any worker."""
         return -(-self.num_envs // ENVS_PER_SCENE)
 
     @property

@@ -60,7 +60,7 @@ def _boxes(
 
 
 def build_panda(
-    scene: sapien.Scene, base: sapien.Pose, groups: list[int]
+    scene: sapien.Scene, base: sapien.Pose, groups: list[int], pad_offset: float
 ) -> physx.PhysxArticulation:
     """Adds a Panda to `scene`. Its links are the base, seven of the arm, and the two fingers.
 
@@ -106,7 +106,8 @@ def build_panda(
         origin = sapien.Pose(arm.origin) * _turn(0, arm.twist * math.pi / 2)
         last = add_link(last, "revolute_unwrapped", origin, _X_TO_Z, arm.limits, parts, shapes)
     for side in range(2):
-        shapes = _boxes(panda.FINGER_BOXES, rubber)
+        shapes = _boxes(panda.FINGER_BOXES[:-1], rubber)  # The last lies inside the palm.
+        shapes[0].contact_offset = pad_offset
         for shape in shapes:
             shape.patch_radius = shape.min_patch_radius = panda.FINGER_PATCH_RADIUS
         origin = HAND_IN_LAST_LINK * finger_pose(side, 0.0)

@@ -7,7 +7,7 @@ import numpy as np
 
 from rma2_jax.scene.episode import Array, Episode
 from rma2_jax.sim import protocol
-from rma2_jax.sim.pool import TIMEOUT, Pool, worker_count
+from rma2_jax.sim.pool import TIMEOUT, Pool
 
 _WORKER = (sys.executable, "-W", "ignore", "-m", "rma2_jax.sim.worker")
 
@@ -22,23 +22,27 @@ class Reading(NamedTuple):
 class VectorEnv(Pool):
     """Environments never reset themselves, and each must be reset before the first step.
 
-    `reset` and `step` return at once, and take effect in order; `read` waits for them.
+    `reset` and `step` return at once, and take effect in order; `read` waits for them. Each
+    call is about one lane, of `num_envs` environments.
     """
 
     def __init__(
         self, setup: protocol.Setup, num_workers: int = 0, timeout: float = TIMEOUT
     ) -> None:
-        count = worker_count(num_workers, setup.num_scenes)
-        super().__init__(_WORKER, setup.to_json(), setup.record, setup.num_envs, count, timeout)
+        shape, scenes = (setup.lanes, setup.num_envs), setup.num_scenes
+        super().__init__(
+            _WORKER, setup.to_json(), setup.record, shape, scenes, num_workers, timeout
+        )
 
-    def reset(self, mask: np.ndarray, episodes: Episode) -> None:
+    def reset(self, mask: np.ndarray, episodes: Episode, lane: int = 0) -> None:
         """Starts `episodes[i]` wherever `mask[i]` is set, and leaves the others as they are."""
-        self._send(protocol.RESET, reset=mask, joints=episodes.joints, **episodes.bodies._asdict())
+        bodies = episodes.bodies._asdict()
+        self._send(protocol.RESET, lane, reset=mask, joints=episodes.joints, **bodies)
 
-    def step(self, targets: np.ndarray, forces: np.ndarray) -> None:
+    def step(self, targets: np.ndarray, forces: np.ndarray, lane: int = 0) -> None:
         """Holds joint `targets` [B, 9] and `forces` [B, K, 3] on the bodies for one step."""
-        self._send(protocol.STEP, targets=targets, forces=forces)
+        self._send(protocol.STEP, lane, targets=targets, forces=forces)
 
-    def read(self) -> Reading:
+    def read(self, lane: int = 0) -> Reading:
         """The state once everything asked for has happened."""
-        return Reading(*self._receive(*Reading._fields))
+        return Reading(*self._receive(lane, *Reading._fields))

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.scipy import linalg
 
 from rma2_jax.scene import panda
 from rma2_jax.tasks import frames
@@ -26,6 +27,7 @@ def _turn(x: Array, y: Array, angle: Array | float) -> tuple[Array, Array]:
     return cos * x + sin * y, cos * y - sin * x
 
 
+@jax.jit  # Traced once, however often a task asks.
 def kinematics(joints: Array) -> tuple[Frame, Array]:
     """The TCP's frame, and the Jacobian [6, 7] of its linear and angular velocity in the world."""
 
@@ -33,14 +35,15 @@ def kinematics(joints: Array) -> tuple[Frame, Array]:
         origin, twist, angle = row
         position, (x, y, z) = parent.position + parent.to_world(origin), parent.axes
         y, z = (1 - abs(twist)) * y + twist * z, (1 - abs(twist)) * z - twist * y
-        return Frame(position, jnp.stack([*_turn(x, y, angle), z])), jnp.stack([position, z])
+        child = Frame(position, jnp.stack([*_turn(x, y, angle), z]))
+        return child, jnp.vstack(child)
 
     base = Frame(jnp.array(panda.BASE_POSITION), jnp.eye(3))
     rows = jnp.asarray(_ORIGINS), jnp.asarray(_TWISTS), joints[:7]
-    last, pivots = jax.lax.scan(link, base, rows)
-    positions, axes = pivots[:, 0], pivots[:, 1]
-    x, y, z = last.axes
-    position = last.position + (panda.HAND_OFFSET + panda.TCP_OFFSET) * z
+    # With one output, the loop is the same for every caller, and XLA runs it once for them all.
+    links = jax.lax.scan(link, base, rows)[1]
+    positions, axes, (origin, x, y, z) = links[:, 0], links[:, 3], links[-1]
+    position = origin + (panda.HAND_OFFSET + panda.TCP_OFFSET) * z
     jacobian = jnp.concatenate([jnp.cross(axes, position - positions), axes], -1).T
     return Frame(position, jnp.stack([*_turn(x, y, panda.HAND_YAW), z])), jacobian
 
@@ -56,15 +59,15 @@ def inverse_kinematics(joints: Array, target: Frame, iterations: int) -> Array:
     Damped least squares, Δq = Jᵀ(JJᵀ + λ²I)⁻¹e, which stays finite at a singularity.
     """
 
-    def improve(_: Array, arm: Array) -> Array:
+    def improve(_: int, arm: Array) -> Array:
         tcp, jacobian = kinematics(arm)
         turn = jnp.cross(tcp.axes, target.axes).sum(0) / 2
         error = jnp.concatenate([target.position - tcp.position, turn])
         gram = (jacobian[:, None] * jacobian).sum(-1) + _DAMPING**2 * jnp.eye(6)
-        change = (jacobian * jnp.linalg.solve(gram, error)[:, None]).sum(0)
+        change = (jacobian * linalg.cho_solve(linalg.cho_factor(gram), error)[:, None]).sum(0)
         return jnp.clip(arm + change, _LOWER, _UPPER)
 
-    return jax.lax.fori_loop(0, iterations, improve, joints[:7])
+    return jax.lax.fori_loop(0, iterations, improve, joints[:7], unroll=iterations <= 2)
 
 
 def joint_targets(joints: Array, action: Array) -> Array:

@@ -30,7 +30,7 @@ def disturb(
 
     It decays each step, and now and then is redrawn in a uniform direction.
     """
-    key = jax.random.fold_in(jax.random.wrap_key_data(episode.seed), step)
+    key = jax.random.wrap_key_data(episode.seed + jnp.uint32(step))
     chance, height, turn = jax.random.uniform(key, (3,))
     z, angle = 2 * height - 1, 2 * jnp.pi * turn
     radius = jnp.sqrt(1 - z**2)

@@ -70,6 +70,7 @@ class Config:
     control_mode: str = _setting("pd_ee_delta_pose", "ManiSkill2's controller, with --env_id.")
     physics_hz: int = _setting(panda.PHYSICS_HZ, "The physics rate.", _HERTZ)
     solver: str = _setting("fast", "The solver of both phases.", of=SOLVERS)
+    ranges: str = _setting("train", "The randomization of both phases.", of=("train", "nominal"))
     reward: str = _setting("shaped", "Our reward, or the paper's.", of=REWARDS)
     episode_steps: int = _setting(50, "Length of a phase 1 episode.", (1, 1000))
     episode_successes: int = _setting(3, "Successful steps that end one early.", (1, 1001))

@@ -43,7 +43,7 @@ def run_episodes(
     Later episodes fill the environments that finish early, and are not counted: taking the first
     `count` to finish would favour successes.
     """
-    plan, key = Plan(latent, 0.0, (TEST_EPISODE_STEPS,), successes=1), jax.random.key(0)
+    plan, rng = Plan(latent, 0.0, (TEST_EPISODE_STEPS,), successes=1), np.random.default_rng(0)
     outcomes: list[Outcome] = []
     with (
         experiment.open_env(min(max(count, 2), _MAX_ENVS), latent) as env,
@@ -51,7 +51,7 @@ def run_episodes(
     ):
         collector = Collector(env, experiment.rig, experiment.agent, source, plan)
         while len(outcomes) < count:
-            ended = collector.collect(weights, 5, key, 0, Timer()).outcomes
+            ended = collector.collect(weights, 5, rng, 0, Timer()).outcomes
             outcomes += [outcome for outcome in ended if outcome.number < count]
             bar.update(len(outcomes) - bar.n)
     return sorted(outcomes)

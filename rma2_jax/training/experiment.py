@@ -11,13 +11,13 @@ from jax import Array
 from rma2_jax.learning import ppo, regression
 from rma2_jax.learning.normalizer import Normalizer
 from rma2_jax.scene.model import ObjectModel
-from rma2_jax.sim.maniskill.stock_env import StockEnv
-from rma2_jax.sim.vector_env import VectorEnv
 from rma2_jax.tasks.base import Observation
 from rma2_jax.training.agent import Agent, Weights
 from rma2_jax.training.config import Config
-from rma2_jax.training.rigs import make_rig
+from rma2_jax.training.rigs import Env, make_rig
 from rma2_jax.training.vocabulary import Vocabulary
+
+_SPLIT_FROM = 100  # With fewer environments, a second lane costs more in ticks than it hides.
 
 
 class Learned(NamedTuple):
@@ -78,10 +78,12 @@ class Experiment:
         history, image, z = jax.tree.map(lambda x: x.astype(jnp.float32), sample)
         return jnp.mean((self.agent.estimate(params, history, image) - z) ** 2)
 
-    def open_env(self, num_envs: int, latent: str) -> VectorEnv | StockEnv:
+    def open_env(self, num_envs: int, latent: str) -> Env:
         """Starts workers, which render depth only if acting on `latent` needs it."""
         depth = latent in ("estimated", "shuffled") and "depth" in self.agent.method.adapter
-        return self.rig.open(num_envs, self._num_workers, depth)
+        # Both lanes share one compiled tick, so they must be of one size.
+        lanes = 2 if num_envs >= _SPLIT_FROM and num_envs % 2 == 0 else 1
+        return self.rig.open(lanes, num_envs // lanes, self._num_workers, depth)
 
     @functools.cached_property
     def example(self) -> Observation:

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from numpy.random import Generator
 
 from rma2_jax.goals.fixed import FixedGoals, Stream
 from rma2_jax.goals.ranges import RANGES
@@ -19,7 +20,7 @@ from rma2_jax.training.rollout import TEST_EPISODE_STEPS, Plan, Rollout
 
 Metrics = dict[str, Any]
 
-_ADAPTER_TICKS = 25
+_ADAPTER_ROLLOUT = 3200  # samples, if that takes a sensible number of ticks
 _ADAPTER_MINIBATCH = 256
 _REPLAY_SAMPLES = 60_000
 _SAMPLES_PER_CALL = 32_768  # Bounds the memory of an update, however many environments there are.
@@ -35,7 +36,7 @@ class Phase(Protocol):
     source: FixedGoals
 
     def learn(
-        self, learned: Learned, rollout: Rollout, key: Array, progress: float
+        self, learned: Learned, rollout: Rollout, rng: Generator, progress: float
     ) -> tuple[Learned, Metrics]:
         """One update, at `progress` from 0 to 1 through the phase."""
 
@@ -48,10 +49,11 @@ class TeacherPhase:
     def __init__(self, experiment: Experiment) -> None:
         config, self._ppo = experiment.config, experiment.ppo
         self.steps, self.ticks = config.steps, config.rollout_steps + 1
-        self.plan = Plan("true", 1.0, (config.episode_steps,), config.episode_successes, self._keep)
+        horizons, successes = (config.episode_steps,), config.episode_successes
+        self.plan = Plan("true", 1.0, horizons, successes, self._keep, staggered=True)
         self.source = FixedGoals(
             experiment.rig.sampler,
-            RANGES["train"],
+            RANGES[config.ranges],
             config.seed,
             Stream.TEACHER,
             Assistance(config.held_starts, config.scattered_starts),
@@ -64,13 +66,14 @@ class TeacherPhase:
         return observation, decision.output, decision.log_prob
 
     def learn(
-        self, learned: Learned, rollout: Rollout, key: Array, progress: float
+        self, learned: Learned, rollout: Rollout, rng: Generator, progress: float
     ) -> tuple[Learned, Metrics]:
         """One PPO update. The normalizers move only after it, so that its first ratio is 1."""
-        return self._compiled_update(learned, rollout._replace(outcomes=[]), key, progress)
+        seed = rng.integers(2**31)
+        return self._compiled_update(learned, rollout._replace(outcomes=[]), seed, progress)
 
     def _update(
-        self, learned: Learned, rollout: Rollout, key: Array, progress: Array
+        self, learned: Learned, rollout: Rollout, seed: Array, progress: Array
     ) -> tuple[Learned, Metrics]:
         observations, outputs, log_probs = rollout.kept
         batch = ppo.Batch(
@@ -80,7 +83,7 @@ class TeacherPhase:
             rewards=jnp.stack(list(rollout.rewards.values())).sum(0)[1:],
             valid=jnp.asarray(~rollout.last[:-1] & ~rollout.broken[1:]),
         )
-        teacher, metrics = self._ppo.update(learned.teacher, batch, key, progress)
+        teacher, metrics = self._ppo.update(learned.teacher, batch, jax.random.key(seed), progress)
         usable = jnp.ravel(~rollout.broken)
         normalizers = {
             group: normalizer.update(observations[group].reshape(len(usable), -1), usable)
@@ -94,17 +97,17 @@ class AdapterPhase:
     """Phase 2: the adapter learns z on rollouts that the frozen policy drives from its estimate."""
 
     name = "adapter"
-    ticks = _ADAPTER_TICKS
 
     def __init__(self, experiment: Experiment) -> None:
         config, self._agent = experiment.config, experiment.agent
         self.steps = config.adapter_steps
+        self.ticks = min(max(_ADAPTER_ROLLOUT // config.num_envs, 5), 25)
         # Some episodes are as long as a test's. Were all, the hopeless ones would swamp the data.
         horizons = (TEST_EPISODE_STEPS, *[config.episode_steps] * 3)
         self.plan = Plan("estimated", config.adapter_noise, horizons, 1, self._keep)
         self.source = FixedGoals(
             experiment.rig.sampler,
-            RANGES["train"],
+            RANGES[config.ranges],
             config.seed,
             Stream.ADAPTER,
             Assistance(scattered=config.scattered_starts),
@@ -123,13 +126,12 @@ class AdapterPhase:
         return jax.tree.map(lambda x: x.astype(jnp.float16), sample), error
 
     def learn(
-        self, learned: Learned, rollout: Rollout, key: Array, progress: float
+        self, learned: Learned, rollout: Rollout, rng: Generator, progress: float
     ) -> tuple[Learned, Metrics]:
         """Adds the rollout to the recent samples, and takes gradient steps on those."""
         samples, errors = rollout.kept
         usable = ~rollout.broken
         self._replay.add(jax.tree.map(lambda column: column[usable], samples))
-        rng = np.random.default_rng(np.asarray(jax.random.key_data(key)))
         adapter, losses = learned.adapter, []
         for _ in range(self._calls):
             minibatches = self._replay.sample(rng, (self._minibatches, _ADAPTER_MINIBATCH))

@@ -21,6 +21,7 @@ from rma2_jax.tasks.base import Assistance, Observation
 from rma2_jax.training.config import Config
 from rma2_jax.training.vocabulary import Vocabulary
 
+Env = VectorEnv | StockEnv
 Verdict = tuple[dict[str, Array], Array]  # the reward terms, and success
 Command = tuple[tuple[Array, ...], Array]  # the arguments of the env's `step`, and the disturbance
 
@@ -32,8 +33,8 @@ class Rig(Protocol):
     action_size: int
     sampler: jax.stages.Wrapped
 
-    def open(self, num_envs: int, num_workers: int, depth: bool) -> VectorEnv | StockEnv:
-        """Starts the simulator."""
+    def open(self, lanes: int, num_envs: int, num_workers: int, depth: bool) -> Env:
+        """Starts the simulator, with `num_envs` environments in each lane."""
 
     def example(self, key: Array) -> Observation:
         """An observation with the right shapes."""
@@ -66,9 +67,9 @@ class SapienRig:
         self._solver = dataclasses.replace(SOLVERS[config.solver], physics_hz=config.physics_hz)
         self.names, self.sampler = [model.name for model in models], fixed.make_sampler(self._task)
 
-    def open(self, num_envs: int, num_workers: int, depth: bool) -> VectorEnv | StockEnv:
+    def open(self, lanes: int, num_envs: int, num_workers: int, depth: bool) -> Env:
         paths = [str(model.path) for model in self._task.models]
-        return VectorEnv(Setup(num_envs, paths, self._solver, depth), num_workers)
+        return VectorEnv(Setup(num_envs, paths, self._solver, depth, lanes=lanes), num_workers)
 
     def example(self, key: Array) -> Observation:
         physics = draw_physics(key, jnp.array(RANGES["train"]))
@@ -106,8 +107,8 @@ class _StockRules:
 
     _spec: Spec
 
-    def open(self, num_envs: int, num_workers: int, depth: bool) -> VectorEnv | StockEnv:
-        return StockEnv(self._spec, num_envs, num_workers, depth)
+    def open(self, lanes: int, num_envs: int, num_workers: int, depth: bool) -> Env:
+        return StockEnv(self._spec, num_envs, num_workers, depth, lanes)
 
     def judge(self, episode: Episode, reading: Any) -> Verdict:
         return {"maniskill2": reading.reward}, reading.success

@@ -2,6 +2,7 @@
 
 A tick observes every environment and picks its action, in one compiled call. An episode's last
 observation takes a tick of its own, whose action is dropped; the next tick starts a new episode.
+Lanes take turns: while one is ticked, the workers simulate the other.
 """
 
 import dataclasses
@@ -12,6 +13,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from numpy.random import Generator
 
 from rma2_jax.goals.fixed import EpisodeSource
 from rma2_jax.scene.episode import Episode
@@ -34,6 +36,9 @@ class Plan:
     horizons: tuple[int, ...]  # Successive rounds of the object set take these in turn.
     successes: int  # An episode ends early once it has had this many successful steps.
     keep: Callable[[Weights, Observation, Decision], Tree] = lambda *_: ()
+    # Cuts each environment's first episode to a length of its own. Else all would stay in phase,
+    # and a short rollout would hold only beginnings or only ends.
+    staggered: bool = False
 
 
 class Outcome(NamedTuple):
@@ -76,6 +81,18 @@ class _Result(NamedTuple):
     kept: Tree
 
 
+class _Lane:
+    """The episodes in flight in one lane of the env."""
+
+    def __init__(self, index: int, count: int) -> None:
+        self.index = index
+        self.ended, self.successes = np.ones(count, bool), np.zeros(count, int)
+        self.numbers, self.ages = np.zeros(count, int), np.zeros(count, np.int32)
+        self.returns = np.zeros(count)
+        self.episodes: Any = None
+        self.memory: Any = None
+
+
 class Collector:
     """Steps the env that `rig` opened, and carries unfinished episodes over from call to call."""
 
@@ -83,74 +100,72 @@ class Collector:
         self._env, self._rig, self._agent = env, rig, agent
         self._source, self._plan = source, plan
         self._compiled_tick = jax.jit(self._tick)
-        count = env.num_envs
-        self._ended, self._successes = np.ones(count, bool), np.zeros(count, int)
-        self._numbers, self._ages = np.zeros(count, int), np.zeros(count, np.int32)
-        self._returns = np.zeros(count)
-        self._episodes: Any = None
-        self._memory: Any = None
-        self._command: tuple[np.ndarray, ...]
+        self._second_round = source.started + env.lanes * env.num_envs
+        self._lanes = [_Lane(index, env.num_envs) for index in range(env.lanes)]
 
-    def collect(self, weights: Weights, ticks: int, key: Array, step: int, timer: Timer) -> Rollout:
+    def collect(
+        self, weights: Weights, ticks: int, rng: Generator, step: int, timer: Timer
+    ) -> Rollout:
         """Runs `ticks` ticks. `step` tells the source of episodes how far training has come."""
+        if self._lanes[0].episodes is None:
+            with timer("sample"):
+                for lane in self._lanes:
+                    self._restart(lane, step)
         rows, outcomes = [], []
-        for tick in range(ticks):
-            reading = self._advance(step, timer)
+        keys = rng.integers(2**32, size=(ticks * len(self._lanes), 2), dtype=np.uint32)
+        for lane, key in zip(self._lanes * ticks, keys, strict=True):
+            with timer("simulate"):
+                reading = self._env.read(lane.index)
             with timer("act"):
-                if self._memory is None:
-                    self._memory = self._blank_memory(reading)
-                self._memory, result = self._compiled_tick(
-                    weights, self._memory, self._episodes, reading, self._ages, key, tick
+                if lane.memory is None:
+                    lane.memory = self._blank_memory(lane, reading)
+                lane.memory, result = self._compiled_tick(
+                    weights, lane.memory, lane.episodes, reading, lane.ages, key
                 )
                 result = jax.tree.map(np.asarray, result)
-                self._command = result.command
-                outcomes += self._account(result)
-                rows.append((result.kept, result.rewards, self._ended, result.broken))
-        kept, rewards, last, broken = jax.tree.map(lambda *column: np.stack(column), *rows)
+                self._env.step(*result.command, lane.index)
+                outcomes += self._account(lane, result)
+                rows.append((result.kept, result.rewards, lane.ended, result.broken))
+            with timer("sample"):
+                self._restart(lane, step)
+
+        def join(*turns: np.ndarray) -> np.ndarray:
+            return np.concatenate(turns).reshape(ticks, -1, *turns[0].shape[1:])
+
+        kept, rewards, last, broken = jax.tree.map(join, *rows)
         return Rollout(kept, rewards, last, broken, outcomes)
 
-    def _advance(self, step: int, timer: Timer) -> Any:
-        """Carries out the last tick's actions, and restarts the episodes that it ended."""
-        ended = self._ended
-        with timer("simulate"):
-            if not ended.all():
-                self._env.step(*self._command)
-        with timer("sample"):  # The workers step meanwhile.
-            if ended.any():
-                self._numbers[ended], fresh = self._source.propose(int(ended.sum()), step)
-                if self._episodes is None:
-                    self._episodes = jax.tree.map(np.empty_like, fresh)
-                jax.tree.map(lambda held, new: held.__setitem__(ended, new), self._episodes, fresh)
-                self._env.reset(ended, self._episodes)
-            self._ages = np.where(ended, 0, self._ages + 1)
-        with timer("simulate"):
-            return self._env.read()
+    def _restart(self, lane: _Lane, step: int) -> None:
+        """Gives new episodes to the environments whose last one has ended."""
+        ended = lane.ended
+        if ended.any():
+            lane.numbers[ended], fresh = self._source.propose(int(ended.sum()), step)
+            if lane.episodes is None:
+                lane.episodes = jax.tree.map(np.empty_like, fresh)
+            jax.tree.map(lambda held, new: held.__setitem__(ended, new), lane.episodes, fresh)
+            self._env.reset(ended, lane.episodes, lane.index)
+        lane.ages = np.where(ended, 0, lane.ages + 1)
 
-    def _account(self, result: _Result) -> list[Outcome]:
-        plan, running = self._plan, self._ages > 0
-        self._successes = running * (self._successes + result.success)
-        self._returns = running * (self._returns + sum(result.rewards.values()))
-        horizon = np.take(plan.horizons, self._numbers // len(self._rig.names), mode="wrap")
-        self._ended = (self._ages >= horizon) | (self._successes >= plan.successes) | result.broken
-        models = self._episodes.bodies.model[:, 0]
-        columns = (
-            self._numbers,
-            models,
-            self._successes > 0,
-            self._ages,
-            self._returns,
-            result.broken,
-        )
+    def _account(self, lane: _Lane, result: _Result) -> list[Outcome]:
+        plan, running = self._plan, lane.ages > 0
+        lane.successes = running * (lane.successes + result.success)
+        lane.returns = running * (lane.returns + sum(result.rewards.values()))
+        horizon = np.take(plan.horizons, lane.numbers // len(self._rig.names), mode="wrap")
+        if plan.staggered:
+            horizon = np.where(
+                lane.numbers < self._second_round, 1 + lane.numbers % horizon, horizon
+            )
+        lane.ended = (lane.ages >= horizon) | (lane.successes >= plan.successes) | result.broken
+        models = lane.episodes.bodies.model[:, 0]
+        columns = lane.numbers, models, lane.successes > 0, lane.ages, lane.returns, result.broken
         return [
-            Outcome(*row) for row in zip(*(c[self._ended].tolist() for c in columns), strict=True)
+            Outcome(*row) for row in zip(*(c[lane.ended].tolist() for c in columns), strict=True)
         ]
 
-    def _blank_memory(self, reading: Any) -> _Memory:
+    def _blank_memory(self, lane: _Lane, reading: Any) -> _Memory:
         def blank() -> _Memory:
             count = self._env.num_envs
-            history = self._agent.empty_history(
-                jax.vmap(self._rig.observe)(self._episodes, reading)
-            )
+            history = self._agent.empty_history(jax.vmap(self._rig.observe)(lane.episodes, reading))
             return _Memory(
                 history, jnp.zeros((count, self._rig.action_size)), jnp.zeros((count, 3))
             )
@@ -167,7 +182,6 @@ class Collector:
         reading: Any,
         ages: Array,
         key: Array,
-        tick: Array,
     ) -> tuple[_Memory, _Result]:
         plan, rig = self._plan, self._rig
         sane = (jnp.abs(reading.state) < _SANE).all(-1)
@@ -179,7 +193,7 @@ class Collector:
             observation,
             memory.history,
             memory.action,
-            jax.random.fold_in(key, tick),
+            jax.random.wrap_key_data(key),
             plan.latent,
             plan.temperature,
         )

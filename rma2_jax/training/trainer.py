@@ -148,12 +148,11 @@ class _Run:
     def _update(self, phase: Phase, collector: Collector, step: int) -> tuple[int, dict[str, Any]]:
         timer = Timer()
         with timer("total"):
-            act_key, learn_key = _keys(self._experiment.config.seed, self._progress.updates)
-            rollout = collector.collect(self._learned.weights, phase.ticks, act_key, step, timer)
+            # It depends on nothing that a resume would have to replay.
+            rng = np.random.default_rng([self._experiment.config.seed, self._progress.updates])
+            rollout = collector.collect(self._learned.weights, phase.ticks, rng, step, timer)
             with timer("learn"):
-                self._learned, row = phase.learn(
-                    self._learned, rollout, learn_key, step / phase.steps
-                )
+                self._learned, row = phase.learn(self._learned, rollout, rng, step / phase.steps)
                 row = jax.device_get(row)
         row |= metrics.summarize(rollout) | {f"time/{k}": v for k, v in timer.seconds.items()}
         return rollout.steps, row | {"steps_per_second": rollout.steps / timer.seconds["total"]}
@@ -170,9 +169,3 @@ class _Run:
         )
         checkpoints.save(self._workdir, checkpoint)
         self._saved = time.monotonic()
-
-
-def _keys(seed: int, update: int) -> list[jax.Array]:
-    """Keys to act and to learn with. They depend on nothing that a resume would have to replay."""
-    words = np.random.SeedSequence([seed, update]).generate_state(4).reshape(2, 2)
-    return [jax.random.wrap_key_data(jax.device_put(pair)) for pair in words]

@@ -5,22 +5,8 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-import numpy as np
-
-from rma2_jax.scene.model import Geometry, ObjectModel, set_digest
+from rma2_jax.scene.model import ObjectModel, set_digest
 from rma2_jax.scene.sources import cache_folder
-
-
-def _as_obj(geometry: Geometry) -> str:
-    """One named object per convex piece, so that pieces which touch stay apart."""
-    lines = [f"v {x:.7f} {y:.7f} {z:.7f}" for x, y, z in geometry.vertices]
-    owners = np.searchsorted(geometry.piece_ends, geometry.faces[:, 0], side="right")
-    for piece in range(len(geometry.piece_ends)):
-        lines += [
-            f"o piece{piece}",
-            *(f"f {a} {b} {c}" for a, b, c in geometry.faces[owners == piece] + 1),
-        ]
-    return "\n".join(lines) + "\n"
 
 
 def export(models: Sequence[ObjectModel]) -> Path:
@@ -36,7 +22,7 @@ def export(models: Sequence[ObjectModel]) -> Path:
             box = {"min": vertices.min(0).tolist(), "max": vertices.max(0).tolist()}
             index[name] = {"bbox": box, "scales": [1.0], "density": model.density}
             (partial / "models" / name).mkdir(parents=True)
-            (partial / "models" / name / "collision.obj").write_text(_as_obj(model.geometry))
+            (partial / "models" / name / "collision.obj").write_text(model.geometry.as_obj())
         (partial / "info_pick_v0.json").write_text(json.dumps(index))
         partial.replace(folder)
     return folder

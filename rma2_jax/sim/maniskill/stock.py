@@ -11,9 +11,10 @@ import importlib.metadata
 import json
 import mmap
 import os
+import runpy
 import sys
+from pathlib import Path
 from typing import Any
-from unittest import mock
 
 import numpy as np
 
@@ -23,33 +24,14 @@ WRONG_INTERPRETER = 3  # An exit status.
 
 @functools.cache
 def _registry() -> dict[str, Any]:
-    """ManiSkill2's environments, with an inert renderer and no visuals, cameras or lights.
-
-    Its base class always builds a renderer, which needs a GPU. Physics, controllers, rewards and
-    success tests are untouched.
-    """
+    """ManiSkill2's environments, made to run with no renderer."""
     if not np.__version__.startswith("1."):
         raise ImportError(f"it has NumPy {np.__version__}, under which SAPIEN 2 corrupts arrays")
     if (found := importlib.metadata.version("mani-skill2")) != VERSION:
         raise ImportError(f"it has mani_skill2 {found}, not {VERSION}")
-    import sapien.core as sapien
-
-    def nothing(*_: Any, **__: Any) -> None:
-        return None
-
-    add_ground = sapien.Scene.add_ground
-    sapien.Scene.add_ground = lambda scene, altitude, **_: add_ground(scene, altitude, render=False)
-    sapien.Engine.set_renderer = nothing
-    sapien.SapienRenderer = mock.MagicMock
-    for name in dir(sapien.ActorBuilder):
-        if name.startswith("add_") and "visual" in name:
-            setattr(sapien.ActorBuilder, name, nothing)
-
-    import mani_skill2.envs
+    runpy.run_path(str(Path(__file__).with_name("headless.py")))["install"]()
     from mani_skill2.utils.registration import REGISTERED_ENVS
 
-    base = mani_skill2.envs.sapien_env.BaseEnv
-    base._setup_cameras = base._setup_lighting = nothing
     return REGISTERED_ENVS
 
 
@@ -85,12 +67,15 @@ def _report(env: Any, record: np.void, observation: np.ndarray, pick: bool) -> N
 def serve(setup: dict[str, Any], socket: int, memory: int, index: int, count: int) -> None:
     """Steps (`s`) and resets (`r`) every `count`-th environment until the socket closes."""
     layout = np.dtype([(name, kind, *map(tuple, shape)) for name, kind, *shape in setup["record"]])
-    records = np.frombuffer(mmap.mmap(memory, 0), layout)[index::count]
-    envs = [make_env(setup["env_id"], **setup["options"]) for _ in records]
+    records = np.frombuffer(mmap.mmap(memory, 0), layout)
+    lanes: list[list[tuple[Any, np.void]]] = [[] for _ in range(setup["lanes"])]
+    for number in range(index, len(records), count):
+        env = make_env(setup["env_id"], **setup["options"])
+        lanes[number * len(lanes) // len(records)].append((env, records[number]))
     os.write(socket, b"0")
-    while command := os.read(socket, 1):
-        for env, record in zip(envs, records, strict=True):
-            if command == b"s":
+    while command := os.read(socket, 2):
+        for env, record in lanes[command[1]]:
+            if command[:1] == b"s":
                 observation, record["reward"], _, _, info = env.step(record["action"].copy())
                 record["success"] = bool(info["success"])
             elif record["reset"]:
@@ -106,6 +91,7 @@ def serve(setup: dict[str, Any], socket: int, memory: int, index: int, count: in
 def main() -> None:
     """Runs one of the two jobs."""
     setup = json.load(sys.stdin)
+    os.chdir(setup["folder"])  # ManiSkill2 looks for its downloads in ./data.
     try:
         _registry()
     except ImportError as error:

@@ -6,6 +6,7 @@ import json
 import subprocess
 import warnings
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,7 +18,7 @@ from rma2_jax.scene.model import ObjectModel
 from rma2_jax.scene.shapes import is_cube
 from rma2_jax.sim import protocol
 from rma2_jax.sim.maniskill import assets, interpreter, stock
-from rma2_jax.sim.pool import Pool, worker_count
+from rma2_jax.sim.pool import Pool
 
 
 class StockReading(NamedTuple):
@@ -49,7 +50,8 @@ class Spec:
     def to_json(self, **more: Any) -> str:
         """The set-up of `stock.py`."""
         kind = {"pick": bool(self.models), "choose": "asset_root" in self.options}
-        return json.dumps({"env_id": self.env_id, "options": self.options} | kind | more)
+        task = {"env_id": self.env_id, "options": self.options, "folder": str(Path.cwd())}
+        return json.dumps(task | kind | more)
 
     @functools.cached_property
     def sizes(self) -> tuple[int, int]:
@@ -73,30 +75,29 @@ class StockEnv(Pool):
     """As `VectorEnv`, but ManiSkill2 draws each start from a seed, and takes actions."""
 
     def __init__(
-        self, spec: Spec, num_envs: int, num_workers: int = 0, depth: bool = False
+        self, spec: Spec, num_envs: int, num_workers: int = 0, depth: bool = False, lanes: int = 1
     ) -> None:
         state, action = spec.sizes
         inputs = [("reset", "i4"), ("seed", "u4"), ("model", "i4"), ("action", "f4", (action,))]
         outputs = [("state", "f4", (state,)), ("goal", "f4", (3,)), ("tcp", "f4", (7,))]
         record = np.dtype([*inputs, *outputs, ("reward", "f4"), ("success", "i4")])
-        setup, count = spec.to_json(record=record.descr), worker_count(num_workers, num_envs)
-        super().__init__(interpreter.program(), setup, record, num_envs, count)
+        setup, shape = spec.to_json(record=record.descr, lanes=lanes), (lanes, num_envs)
+        super().__init__(interpreter.program(), setup, record, shape, num_envs, num_workers)
         self._models, self._depth = spec.models, depth
 
-    def reset(self, mask: np.ndarray, episodes: Episode) -> None:
+    def reset(self, mask: np.ndarray, episodes: Episode, lane: int = 0) -> None:
         """Starts `episodes[i]` wherever `mask[i]` is set. Only its seed and its model are used."""
-        self._send(
-            protocol.RESET, reset=mask, seed=episodes.seed[:, 0], model=episodes.bodies.model[:, 0]
-        )
+        seeds, models = episodes.seed[:, 0], episodes.bodies.model[:, 0]
+        self._send(protocol.RESET, lane, reset=mask, seed=seeds, model=models)
 
-    def step(self, actions: np.ndarray) -> None:
+    def step(self, actions: np.ndarray, lane: int = 0) -> None:
         """Gives each environment's own controller an action."""
-        self._send(protocol.STEP, action=actions)
+        self._send(protocol.STEP, lane, action=actions)
 
-    def read(self) -> StockReading:
+    def read(self, lane: int = 0) -> StockReading:
         """The state once everything asked for has happened."""
         state, goal, tcp, reward, success, model = self._receive(
-            "state", "goal", "tcp", "reward", "success", "model"
+            lane, "state", "goal", "tcp", "reward", "success", "model"
         )
         depth = self._render(state, tcp, model) if self._depth else np.zeros((len(state), 0, 0))
         return StockReading(state, depth, goal, tcp, reward, success > 0)
