@@ -2,8 +2,9 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
+STOCK_PYTHON = "$$($(BIN)/python -c 'from rma2_jax.sim.maniskill import interpreter; print(interpreter.python())')"
 
-.PHONY: demo test lint install
+.PHONY: demo test lint benchmarks install
 
 # Trains a teacher and an adapter on the cube, and evaluates them. Run again, it resumes.
 demo: $(READY)
@@ -17,6 +18,12 @@ lint: $(READY)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Sets up the paper's stack, and measures both it and us.
+benchmarks: $(READY)
+	$(BIN)/rma2-setup-maniskill2
+	$(STOCK_PYTHON) -m pip install --quiet --requirement benchmarks/peer/requirements.txt
+	$(BIN)/python benchmarks/compare.py --out=runs/benchmarks
 
 install: $(READY)
 

@@ -60,7 +60,9 @@ def _simulator_rates(workdir: Path) -> dict[str, int]:
     experiment = Experiment(run.config, run.config.load_models(), run.vocabulary, 0)
     rng, rates = np.random.default_rng(0), {}
     for phase in phases_of(experiment):
-        plan = dataclasses.replace(phase.plan, keep=lambda _, observation, __: observation)
+        plan = dataclasses.replace(
+            phase.plan, keep=lambda _, observation, __: observation, looks_ahead=False
+        )
         with experiment.open_env(run.config.num_envs, plan.latent) as env:
             collector = Collector(env, experiment.rig, _RandomAgent(), phase.source, plan)
             collector.collect(None, 5, rng, phase.steps, Timer())

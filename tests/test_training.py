@@ -1,7 +1,9 @@
 """The collection loop and both phases, on the real simulator."""
 
+import dataclasses
 import json
 
+import chex
 import jax
 import numpy as np
 import pytest
@@ -70,9 +72,9 @@ def test_episodes_end_at_their_horizon_and_leave_no_history(untrained):
         collector = Collector(env, experiment.rig, experiment.agent, source, plan)
         rollout = collector.collect(learned.weights, 6, RNG, 0, Timer())
     assert [(o.number, o.length) for o in rollout.outcomes] == [(0, 2), (1, 4), (2, 2)]
-    assert rollout.kept.any(-1).sum(-1).T.tolist() == [[1, 2, 3, 1, 2, 3], [1, 2, 3, 4, 5, 1]]
-    assert not rollout.kept[3, 0, -1, -7:].any()  # No last action either.
-    rewards = sum(rollout.rewards.values())
+    assert rollout.ticks.kept.any(-1).sum(-1).T.tolist() == [[1, 2, 3, 1, 2, 3], [1, 2, 3, 4, 5, 1]]
+    assert not rollout.ticks.kept[3, 0, -1, -7:].any()  # No last action either.
+    rewards = sum(rollout.ticks.rewards.values())
     assert rewards[3, 0] == 0 and rollout.outcomes[0].total_reward == pytest.approx(
         rewards[1:3, 0].sum()
     )
@@ -87,10 +89,26 @@ def test_two_lanes_fill_a_rollout_in_order_and_first_episodes_are_staggered(untr
         rollout = collector.collect(learned.weights, 10, RNG, 0, Timer())
     assert rollout.last.argmax(0).tolist() == [1, 2, 3, 4, 1, 2]
     assert {o.length for o in rollout.outcomes if o.number >= 6} == {4}
-    rewards = sum(rollout.rewards.values())
+    rewards = sum(rollout.ticks.rewards.values())
     for outcome in sorted(rollout.outcomes)[:6]:
         earned = rewards[: outcome.length + 1, outcome.number].sum()
         assert outcome.total_reward == pytest.approx(earned)
+
+
+def test_looking_ahead_sees_the_next_rollouts_start_and_changes_nothing(untrained):
+    experiment, learned = untrained
+
+    def two_rollouts(looks_ahead):
+        phase = TeacherPhase(experiment)
+        plan = dataclasses.replace(phase.plan, temperature=0.0, looks_ahead=looks_ahead)
+        with experiment.open_env(8, "true") as env:
+            collector = Collector(env, experiment.rig, experiment.agent, phase.source, plan)
+            return [collector.collect(learned.weights, 3, RNG, 0, Timer()) for _ in range(2)]
+
+    (first, second), (_, plain) = two_rollouts(True), two_rollouts(False)
+    chex.assert_trees_all_equal(first.ahead, jax.tree.map(lambda rows: rows[:1], second.ticks))
+    chex.assert_trees_all_equal(second.ticks, plain.ticks)
+    assert second.outcomes == plain.outcomes != []
 
 
 def test_a_nan_resets_one_environment_and_spoils_nothing(untrained):
@@ -108,11 +126,11 @@ def test_a_nan_resets_one_environment_and_spoils_nothing(untrained):
         env.read = read_with_a_nan
         collector = Collector(env, experiment.rig, experiment.agent, phase.source, phase.plan)
         rollout = collector.collect(learned.weights, phase.ticks, RNG, 0, Timer())
-    assert np.argwhere(rollout.broken).tolist() == [[2, 5]]
+    assert np.argwhere(rollout.ticks.broken).tolist() == [[2, 5]]
     assert [(o.number, o.success) for o in rollout.outcomes if o.broken] == [(5, False)]
     updated, _ = phase.learn(learned, rollout, RNG, 0.0)
     assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(updated))
-    assert updated.normalizers["agent"].seen == 8 * 10 - 1
+    assert updated.normalizers["agent"].seen == 8 * 9 - 1
 
 
 def test_every_started_episode_counts(shapes):

@@ -1,5 +1,6 @@
 """The networks. Input widths come from the arrays that they are first given."""
 
+import math
 from collections.abc import Sequence
 
 import flax.linen as nn
@@ -79,12 +80,14 @@ class DepthCnn(nn.Module):
 
     @nn.compact
     def __call__(self, image: Array) -> Array:
+        # One transposition makes the pixels of every window, of every layer, neighbours in memory.
+        batch, windows = len(image), [window for window, _ in reversed(self.layers)]
+        sides = [image.shape[1] // math.prod(windows), *windows]
+        pairs = [1 + axis + across for axis in range(len(sides)) for across in (0, len(sides))]
+        image = image.reshape(batch, *sides, *sides, -1).transpose(0, *pairs, -1)
         for window, channels in self.layers:
-            batch, cells = image.shape[0], image.shape[1] // window
-            patches = image.reshape(batch, cells, window, cells, -1).swapaxes(2, 3)
-            image = nn.relu(nn.Dense(channels)(patches.reshape(batch * cells * cells, -1)))
-            image = image.reshape(batch, cells, cells, channels)
-        return nn.relu(nn.Dense(self.outputs)(image.reshape(len(image), -1)))
+            image = nn.relu(nn.Dense(channels)(image.reshape(-1, window**2 * image.shape[-1])))
+        return nn.relu(nn.Dense(self.outputs)(image.reshape(batch, -1)))
 
 
 class Adapter(nn.Module):

@@ -15,7 +15,8 @@ from rma2_jax.sim.robot import HAND_IN_LAST_LINK, box_pose, finger_pose
 CAMERA_IN_LAST_LINK = HAND_IN_LAST_LINK * sapien.Pose(panda.CAMERA_POSITION)
 # With z = 1, the distance along a ray is the z-depth.
 _RAYS = panda.camera_rays().reshape(-1, 3)
-_UNIT_RAYS = _RAYS / np.linalg.norm(_RAYS, axis=1, keepdims=True)
+_COLUMNS = _RAYS.T.copy()  # A vector multiplies long rows faster than short ones.
+_UNIT_COLUMNS = _COLUMNS / np.linalg.norm(_COLUMNS, axis=0)
 _FINGER_STEPS = 4000  # per metre
 _QUADS = np.array(
     [[0, 1, 3, 2], [4, 6, 7, 5], [0, 4, 5, 1], [2, 3, 7, 6], [0, 2, 6, 4], [1, 5, 7, 3]]
@@ -41,17 +42,19 @@ def _rays_through(centre: np.ndarray, radius: float) -> np.ndarray:
     """The indices of the rays that meet a sphere, which is given in the camera's frame."""
     tangent_squared = float(centre @ centre) - radius**2
     nearest = math.sqrt(tangent_squared) if tangent_squared > 0 else -math.inf
-    return np.flatnonzero(_UNIT_RAYS @ centre >= nearest)
+    return (centre @ _UNIT_COLUMNS >= nearest).nonzero()[0]
+
+
+@functools.cache
+def _box_caster(box: panda.Box) -> RayCaster:
+    return RayCaster(shapes.box(box.size), _TRIANGLES)
 
 
 @functools.cache
 def _finger_depth(side: int, opening: int) -> np.ndarray:
     """The fingers are fixed to the camera but for their opening, so each view is cast once."""
     camera = finger_pose(side, opening / _FINGER_STEPS).inv() * sapien.Pose(panda.CAMERA_POSITION)
-    views = [
-        _cast(RayCaster(shapes.box(box.size), _TRIANGLES), box_pose(box).inv() * camera)
-        for box in panda.FINGER_BOXES
-    ]
+    views = [_cast(_box_caster(box), box_pose(box).inv() * camera) for box in panda.FINGER_BOXES]
     return np.min(views, axis=0)
 
 
@@ -60,7 +63,7 @@ def render_depth(
 ) -> np.ndarray:
     """The z-depth [pixels, pixels] of table, fingers and (geometry, scale, pose) bodies."""
     frame = camera.to_transformation_matrix()
-    depth = frame[2, 3] / np.maximum(_RAYS @ -frame[2, :3], np.float32(1e-9))
+    depth = frame[2, 3] / np.maximum(-frame[2, :3] @ _COLUMNS, np.float32(1e-9))
     for side, opening in enumerate(fingers.tolist()):
         steps = round(min(max(0.0, opening), panda.FINGER_TRAVEL) * _FINGER_STEPS)
         np.minimum(depth, _finger_depth(side, steps), out=depth)

@@ -62,7 +62,7 @@ class Config:
     seed: int = _setting(0, "Seeds the weights, the episodes and the exploration.", _SEEDS)
     steps: int = _setting(4_000_000, "Environment steps of phase 1.", (1, 10**10))
     adapter_steps: int = _setting(400_000, "Environment steps of phase 2.", (1, 10**10))
-    num_envs: int = _setting(128, "Environments stepped together.", (1, 4096))
+    num_envs: int = _setting(256, "Environments stepped together.", (1, 4096))
     eval_episodes: int = _setting(1000, "Episodes of the final evaluation.", _EPISODES)
 
     backend: str = _setting("sapien", "The simulator; maniskill2 needs --env_id.", of=BACKENDS)
@@ -74,9 +74,9 @@ class Config:
     reward: str = _setting("shaped", "Our reward, or the paper's.", of=REWARDS)
     episode_steps: int = _setting(50, "Length of a phase 1 episode.", (1, 1000))
     episode_successes: int = _setting(3, "Successful steps that end one early.", (1, 1001))
-    held_starts: float = _setting(0.15, "Share of phase 1 starts at a grasp.", (0, 1))
-    scattered_starts: float = _setting(0.35, "Share of training starts after a miss.", (0, 1))
-    curriculum_steps: int = _setting(600_000, "Steps until the ranges are full.", (0, 10**10))
+    held_starts: float = _setting(0.2, "Share of phase 1 starts at a grasp.", (0, 1))
+    scattered_starts: float = _setting(0.3, "Share of training starts after a miss.", (0, 1))
+    curriculum_steps: int = _setting(400_000, "Steps until the ranges are full.", (0, 10**10))
 
     hidden: tuple[int, ...] = _setting((256, 128, 128), "Layers of actor and critic.", _WIDTHS)
     activation: str = _setting("relu", "Activation of actor and critic.", of=ACTIVATIONS)
@@ -86,13 +86,13 @@ class Config:
     initial_std: float = _setting(0.6, "Action noise at the start.", (0.01, 10))
     min_std: float = _setting(0.2, "Floor under the action noise.", (0, 10))
 
-    rollout_steps: int = _setting(50, "Steps per environment between updates.", (1, 10_000))
+    rollout_steps: int = _setting(16, "Steps per environment between updates.", (1, 10_000))
     minibatch_size: int = _setting(400, "Samples per PPO gradient step.", (2, _MAX_ROLLOUT))
     epochs: int = _setting(4, "PPO's passes over each rollout.", (1, 100))
     discount: float = _setting(0.87, "PPO's gamma.", (0, 0.9999))
     gae_lambda: float = _setting(0.9, "PPO's lambda.", (0, 1))
-    learning_rate: float = _setting(4e-4, "PPO's rate at the start.", _RATES)
-    final_learning_rate: float = _setting(4e-5, "PPO's rate at the end.", _RATES)
+    learning_rate: float = _setting(7e-4, "PPO's rate at the start.", _RATES)
+    final_learning_rate: float = _setting(5e-5, "PPO's rate at the end.", _RATES)
     clip: float = _setting(0.2, "PPO's clip at the start.", (0.001, 1))
     final_clip: float = _setting(0.2, "PPO's clip at the end.", (0.001, 1))
     max_kl: float = _setting(0.5, "Minibatches past this divergence are skipped.", (1e-4, 100))
@@ -103,7 +103,7 @@ class Config:
     adapter_learning_rate: float = _setting(
         1e-3, "Its first rate; it falls to a twentieth.", _RATES
     )
-    adapter_reuse: int = _setting(6, "Times each sample is learned from, on average.", (1, 100))
+    adapter_reuse: int = _setting(5, "Times each sample is learned from, on average.", (1, 100))
     adapter_noise: float = _setting(0.5, "Multiplies the action noise in phase 2.", (0, 10))
 
     def __post_init__(self) -> None:
@@ -141,17 +141,23 @@ class Config:
 # Where a task and object set is better served by other values than the defaults of `Config`.
 RECIPES: dict[tuple[str, str], dict[str, Any]] = {
     ("pick", "cube"): {
-        "steps": 800_000,
-        "adapter_steps": 100_000,
-        "num_envs": 64,
-        "curriculum_steps": 200_000,
+        "steps": 700_000,
+        "adapter_steps": 130_000,
+        "curriculum_steps": 120_000,
+        "rollout_steps": 12,
+        "hidden": (128, 128),
+        "learning_rate": 1e-3,
+        "final_learning_rate": 1e-4,
+        "held_starts": 0.25,
+        "adapter_hidden": (128, 128),
+        "adapter_reuse": 3,
         "encoder_hidden": (64,),
         "latent_size": 16,
         "min_std": 0.15,
         "minibatch_size": 256,
         "discount": 0.85,
     },
-    ("pick", "shapes"): {"steps": 1_500_000, "adapter_steps": 200_000, "curriculum_steps": 400_000},
+    ("pick", "shapes"): {"steps": 1_500_000, "adapter_steps": 200_000, "curriculum_steps": 300_000},
 }
 
 # Stock environments are slower than ours, and their episodes have no training starts.
@@ -163,6 +169,7 @@ _STOCK_RECIPE = {
     "episode_steps": 100,
     "minibatch_size": 256,
     "discount": 0.85,
+    "learning_rate": 4e-4,
 }
 
 

@@ -48,9 +48,11 @@ class TeacherPhase:
 
     def __init__(self, experiment: Experiment) -> None:
         config, self._ppo = experiment.config, experiment.ppo
-        self.steps, self.ticks = config.steps, config.rollout_steps + 1
+        self.steps, self.ticks = config.steps, config.rollout_steps
         horizons, successes = (config.episode_steps,), config.episode_successes
-        self.plan = Plan("true", 1.0, horizons, successes, self._keep, staggered=True)
+        self.plan = Plan(
+            "true", 1.0, horizons, successes, self._keep, staggered=True, looks_ahead=True
+        )
         self.source = FixedGoals(
             experiment.rig.sampler,
             RANGES[config.ranges],
@@ -75,18 +77,19 @@ class TeacherPhase:
     def _update(
         self, learned: Learned, rollout: Rollout, seed: Array, progress: Array
     ) -> tuple[Learned, Metrics]:
-        observations, outputs, log_probs = rollout.kept
+        both = jax.tree.map(lambda *rows: jnp.concatenate(rows), rollout.ticks, rollout.ahead)
+        observations, outputs, log_probs = both.kept
         batch = ppo.Batch(
             inputs=learned.weights.normalize(observations),
             actions=outputs[:-1],
             log_probs=log_probs[:-1],
-            rewards=jnp.stack(list(rollout.rewards.values())).sum(0)[1:],
-            valid=jnp.asarray(~rollout.last[:-1] & ~rollout.broken[1:]),
+            rewards=jnp.stack(list(both.rewards.values())).sum(0)[1:],
+            valid=jnp.asarray(~rollout.last & ~both.broken[1:]),
         )
         teacher, metrics = self._ppo.update(learned.teacher, batch, jax.random.key(seed), progress)
-        usable = jnp.ravel(~rollout.broken)
+        usable = jnp.ravel(~rollout.ticks.broken)
         normalizers = {
-            group: normalizer.update(observations[group].reshape(len(usable), -1), usable)
+            group: normalizer.update(observations[group][:-1].reshape(len(usable), -1), usable)
             for group, normalizer in learned.normalizers.items()
         }
         metrics = {f"ppo/{name}": value for name, value in metrics.items()}
@@ -129,8 +132,8 @@ class AdapterPhase:
         self, learned: Learned, rollout: Rollout, rng: Generator, progress: float
     ) -> tuple[Learned, Metrics]:
         """Adds the rollout to the recent samples, and takes gradient steps on those."""
-        samples, errors = rollout.kept
-        usable = ~rollout.broken
+        samples, errors = rollout.ticks.kept
+        usable = ~rollout.ticks.broken
         self._replay.add(jax.tree.map(lambda column: column[usable], samples))
         adapter, losses = learned.adapter, []
         for _ in range(self._calls):

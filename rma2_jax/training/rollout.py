@@ -39,6 +39,8 @@ class Plan:
     # Cuts each environment's first episode to a length of its own. Else all would stay in phase,
     # and a short rollout would hold only beginnings or only ends.
     staggered: bool = False
+    # Also observes the state that each rollout ends in, without acting on it.
+    looks_ahead: bool = False
 
 
 class Outcome(NamedTuple):
@@ -52,13 +54,20 @@ class Outcome(NamedTuple):
     broken: bool
 
 
-class Rollout(NamedTuple):
-    """Ticks [T, B, ...], and the episodes that ended in them."""
+class Ticks(NamedTuple):
+    """What ticks [T, B, ...] saw."""
 
     kept: Tree
-    rewards: dict[str, np.ndarray]  # for arriving at the tick's state; 0 at an episode's first
-    last: np.ndarray  # The episode ended here.
-    broken: np.ndarray  # The state was not usable, which also ends the episode.
+    rewards: dict[str, Any]  # for arriving at the tick's state; 0 at an episode's first
+    broken: Any  # The state was not usable, which also ends the episode.
+
+
+class Rollout(NamedTuple):
+    """Ticks, and the episodes that ended in them."""
+
+    ticks: Ticks
+    last: np.ndarray  # [T, B] The episode ended here.
+    ahead: Ticks | None  # [1, B, ...] the next rollout's first, if the plan looks ahead
     outcomes: list[Outcome]
 
     @property
@@ -75,10 +84,8 @@ class _Memory(NamedTuple):
 
 class _Result(NamedTuple):
     command: tuple[Array, ...]
-    rewards: dict[str, Array]
     success: Array
-    broken: Array
-    kept: Tree
+    seen: Ticks
 
 
 class _Lane:
@@ -88,7 +95,7 @@ class _Lane:
         self.index = index
         self.ended, self.successes = np.ones(count, bool), np.zeros(count, int)
         self.numbers, self.ages = np.zeros(count, int), np.zeros(count, np.int32)
-        self.returns = np.zeros(count)
+        self.returns: np.ndarray = np.zeros(count)
         self.episodes: Any = None
         self.memory: Any = None
 
@@ -111,29 +118,39 @@ class Collector:
             with timer("sample"):
                 for lane in self._lanes:
                     self._restart(lane, step)
-        rows, outcomes = [], []
-        keys = rng.integers(2**32, size=(ticks * len(self._lanes), 2), dtype=np.uint32)
-        for lane, key in zip(self._lanes * ticks, keys, strict=True):
-            with timer("simulate"):
-                reading = self._env.read(lane.index)
+        seen, last, outcomes = [], [], []
+        for lane in self._lanes * ticks:
+            lane.memory, result = self._turn(lane, weights, rng, timer)
             with timer("act"):
-                if lane.memory is None:
-                    lane.memory = self._blank_memory(lane, reading)
-                lane.memory, result = self._compiled_tick(
-                    weights, lane.memory, lane.episodes, reading, lane.ages, key
-                )
-                result = jax.tree.map(np.asarray, result)
                 self._env.step(*result.command, lane.index)
                 outcomes += self._account(lane, result)
-                rows.append((result.kept, result.rewards, lane.ended, result.broken))
+                seen.append(result.seen)
+                last.append(lane.ended)
             with timer("sample"):
                 self._restart(lane, step)
+        ahead = None
+        if self._plan.looks_ahead:
+            ahead = self._join([self._turn(n, weights, rng, timer)[1].seen for n in self._lanes])
+        return Rollout(self._join(seen), self._join(last), ahead, outcomes)
 
-        def join(*turns: np.ndarray) -> np.ndarray:
-            return np.concatenate(turns).reshape(ticks, -1, *turns[0].shape[1:])
+    def _turn(
+        self, lane: _Lane, weights: Weights, rng: Generator, timer: Timer
+    ) -> tuple[_Memory, _Result]:
+        """Waits for a lane's state, and ticks it. It changes nothing."""
+        with timer("simulate"):
+            reading = self._env.read(lane.index)
+        with timer("act"):
+            memory = lane.memory or self._blank_memory(lane, reading)
+            key = rng.integers(2**32, size=2, dtype=np.uint32)
+            memory, result = self._compiled_tick(
+                weights, memory, lane.episodes, reading, lane.ages, key
+            )
+            return memory, jax.tree.map(np.asarray, result)
 
-        kept, rewards, last, broken = jax.tree.map(join, *rows)
-        return Rollout(kept, rewards, last, broken, outcomes)
+    def _join(self, turns: list[Tree]) -> Tree:
+        """From the lanes' turns to [T, B, ...]."""
+        shape = len(turns) // self._env.lanes, self._env.lanes * self._env.num_envs
+        return jax.tree.map(lambda *x: np.concatenate(x).reshape(*shape, *x[0].shape[1:]), *turns)
 
     def _restart(self, lane: _Lane, step: int) -> None:
         """Gives new episodes to the environments whose last one has ended."""
@@ -147,17 +164,17 @@ class Collector:
         lane.ages = np.where(ended, 0, lane.ages + 1)
 
     def _account(self, lane: _Lane, result: _Result) -> list[Outcome]:
-        plan, running = self._plan, lane.ages > 0
+        plan, running, broken = self._plan, lane.ages > 0, result.seen.broken
         lane.successes = running * (lane.successes + result.success)
-        lane.returns = running * (lane.returns + sum(result.rewards.values()))
+        lane.returns = running * (lane.returns + sum(result.seen.rewards.values()))
         horizon = np.take(plan.horizons, lane.numbers // len(self._rig.names), mode="wrap")
         if plan.staggered:
             horizon = np.where(
                 lane.numbers < self._second_round, 1 + lane.numbers % horizon, horizon
             )
-        lane.ended = (lane.ages >= horizon) | (lane.successes >= plan.successes) | result.broken
+        lane.ended = (lane.ages >= horizon) | (lane.successes >= plan.successes) | broken
         models = lane.episodes.bodies.model[:, 0]
-        columns = lane.numbers, models, lane.successes > 0, lane.ages, lane.returns, result.broken
+        columns = lane.numbers, models, lane.successes > 0, lane.ages, lane.returns, broken
         return [
             Outcome(*row) for row in zip(*(c[lane.ended].tolist() for c in columns), strict=True)
         ]
@@ -202,14 +219,11 @@ class Collector:
             episodes, reading, action, memory.disturbance, ages
         )
         rewards, success = jax.vmap(rig.judge)(episodes, reading)
-        result = _Result(
-            command=command,
-            rewards=_blank_unless(sane & (ages > 0), rewards),
-            success=sane & success,
-            broken=~sane,
-            kept=plan.keep(weights, observation, decision),
+        kept = plan.keep(weights, observation, decision)
+        seen = Ticks(kept, _blank_unless(sane & (ages > 0), rewards), ~sane)
+        return _Memory(decision.history, action, disturbance), _Result(
+            command, sane & success, seen
         )
-        return _Memory(decision.history, action, disturbance), result
 
 
 def _blank_unless(mask: Array, tree: Tree) -> Tree:
