@@ -81,7 +81,7 @@ def _ours(workdir: Path, flags: list[str]) -> dict[str, Any]:
 
 
 def _physx_share(workdir: Path, flags: list[str]) -> float:
-    """Of the workers' CPU time in phase 1 after start-up, the share inside PhysX's step."""
+    """Of the workers' CPU time after start-up, in a run with no phase 2, PhysX's step's share."""
     profile = workdir.with_suffix(".txt")
     spy = [Path(sys.executable).with_name("py-spy"), "record", "--subprocesses", "--nonblocking"]
     train = processes.binary("train", workdir, [*flags, "--method=oracle", "--eval_episodes=1"])

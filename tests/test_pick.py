@@ -172,7 +172,7 @@ def test_scattered_starts_touch_nothing(shapes, draw):
 
 def test_disturbance_moves_a_held_object_only(cube, draw):
     """In free fall it shows as sideways acceleration. It decays by 0.8, or is redrawn."""
-    task, batch, count = Pick(cube), draw("cube", 64), 64
+    task, batch, count = Pick(cube), jax.tree.map(np.array, draw("cube", 64)), 64
     batch.bodies.pose[:, 0, :3] = (0.5, 0.5, 50)
     disturb = jax.jit(jax.vmap(gripper.disturb, (0, 0, 0, 0, None)))
     masses, pushes, measured = jax.vmap(task.masses)(batch), [np.zeros((count, 3))], []

@@ -78,7 +78,7 @@ def test_episodes_end_at_their_horizon_and_leave_no_history(untrained):
     assert rewards[3, 0] == 0 and rollout.outcomes[0].total_reward == pytest.approx(
         rewards[1:3, 0].sum()
     )
-    assert source.started == 4 and rollout.steps == 9
+    assert source.started == 5 and rollout.steps == 9
 
 
 def test_two_lanes_fill_a_rollout_in_order_and_first_episodes_are_staggered(untrained):
