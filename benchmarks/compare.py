@@ -25,14 +25,16 @@ def main() -> None:
     """Runs the benchmarks."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, required=True, help="the folder to write to")
-    out = parser.parse_args().out
+    parser.add_argument("--peer_minutes", type=float, default=90, help="its time to reach 90%%")
+    args = parser.parse_args()
+    out, minutes = args.out, args.peer_minutes
     jax.config.update("jax_cpu_enable_async_dispatch", False)  # As the binaries do.
     path = out / "results.json"
     results = json.loads(path.read_text()) if path.exists() else processes.machine()
     parts = {
         "peer_workers": lambda _: throughput.peer_workers(),
         "throughput": lambda folder: throughput.measure(folder, report.best_workers(results)),
-        "race": lambda folder: race.measure(folder, report.best_workers(results)),
+        "race": lambda folder: race.measure(folder, report.best_workers(results), minutes),
         "scaling": scaling.measure,
     }
     for name, measure in parts.items():

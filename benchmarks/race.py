@@ -10,7 +10,6 @@ from unittest import mock
 import processes
 
 _FLAGFILE = Path(__file__).parents[1] / "experiments" / "pick_cube_nominal.flags"
-_PEER_SECONDS = 90 * 60
 _GOAL = 0.9
 
 
@@ -33,12 +32,12 @@ def _ours(workdir: Path, seed: int, cache: Path) -> dict[str, Any]:
     }
 
 
-def measure(folder: Path, workers: int) -> dict[str, Any]:
+def measure(folder: Path, workers: int, peer_minutes: float) -> dict[str, Any]:
     """Our first run fills an empty cache. The others come before and after the peer's."""
 
     def ours(name: str, seed: int) -> dict[str, Any]:
         return _ours(folder / f"race_{name}{seed}", seed, folder / "race_cache")
 
     cold, before = ours("cold", 0), ours("warm", 1)
-    peer = processes.peer("learn.py", workers, 0, _PEER_SECONDS)
+    peer = processes.peer("learn.py", workers, 0, 60 * peer_minutes)
     return {"cold": [cold], "warm": [before, ours("warm", 2), ours("warm", 3)], "peer": peer}

@@ -106,6 +106,8 @@ def plot(results: Results, path: Path) -> None:
     figure = Figure(figsize=(12, 5.5), layout="constrained")
     top, bottom = figure.subplots(2, 3)
     seconds = {n: median(e["seconds"] for e in _finishes(results, r)) for r, n in _RUNS.items()}
+    if not _finishes(results, "peer")[0]["passed"]:
+        seconds = {"Peer, stopped\nshort of 90%": seconds.pop(_RUNS["peer"]), **seconds}
     panels = {"Seconds to 90% in stock PickCube-v0": seconds} | {
         f"Phase {number}, steps/s": {
             n: median(_rates(results, s, phase)) for s, n in _STACKS.items()
@@ -127,5 +129,6 @@ def plot(results: Results, path: Path) -> None:
             side.set_ylabel(label, color=colour)
             side.set_ylim(0, 1.15 * max(values) * (2 if side is memory else 1))
         axes.set(xlabel=axis.capitalize(), xticks=sizes)
+        axes.tick_params("x", labelrotation=45)
         axes.xaxis.set(major_formatter=StrMethodFormatter("{x:,.0f}"), minor_locator=NullLocator())
     figure.savefig(path, dpi=90)

@@ -102,10 +102,10 @@ def test_a_killed_run_resumes_with_no_gap_and_no_repeat(tmp_path, call):
     call(train, *flags)
     steps = [row["step"] for row in rows(tmp_path) if row["phase"] == "teacher"]
     assert rows(tmp_path)[: saved.updates] == kept and (tmp_path / "eval.json").exists()
-    assert set(np.diff([0, *steps])) <= set(range(380, 409)) and steps[-1] >= 8000
+    assert set(np.diff([0, *steps])) <= set(range(376, 401)) and steps[-1] >= 8000
     final = checkpoints.require(tmp_path)
     # The optimizer and the normalizer went on from where they were.
-    assert final.arrays["normalizers-agent-seen"] == len(steps) * 8 * 51
+    assert final.arrays["normalizers-agent-seen"] == len(steps) * 8 * 50
     counts = [
         int(v) for k, v in final.arrays.items() if k.startswith("teacher-opt") and "count" in k
     ]
@@ -182,7 +182,7 @@ def test_flagfiles_are_valid(flagfile, call, monkeypatch):
         (train, "--workdir=new --physics_hz=50", "no multiple of 20"),
         (train, "--workdir=new --backend=maniskill2", "give both"),
         (train, "--workdir=new --backend=maniskill2 --env_id=X --method=rma2", "plain PPO"),
-        (evaluate, "--pretrained=pick", "choose from pick_cube, pick_shapes, pick_ycb"),
+        (evaluate, "--pretrained=pick", "choose from pick_cube, pick_ycb"),
         (evaluate, "--workdir=run --backend=maniskill2 --ranges=test", "does not randomize"),
         (train, "", "--workdir is required"),
         (train, "--workdir=run/eval.json", "is not a folder"),

@@ -36,7 +36,7 @@ def untrained(cube):
 @pytest.fixture(scope="module")
 def short_run(tmp_path_factory):
     workdir = tmp_path_factory.mktemp("short")
-    trainer.train(workdir, resolve(steps=250_000, adapter_steps=25_000, eval_episodes=60))
+    trainer.train(workdir, resolve(steps=200_000, adapter_steps=40_000, eval_episodes=60))
     return workdir
 
 
@@ -143,6 +143,11 @@ def test_every_started_episode_counts(shapes):
     assert [o.number for o in outcomes] == list(range(60)) and source.started > 60
     assert {o.length for o in outcomes if not o.success} == {200}
     assert any(o.success for o in outcomes)
+
+
+def test_an_update_keeps_its_size_when_only_the_environments_change():
+    assert [resolve(num_envs=n).rollout_steps for n in (8, 256, 1024)] == [384, 12, 8]
+    assert resolve(num_envs=8, rollout_steps=5).rollout_steps == 5
 
 
 def test_wilson_interval_by_hand():

@@ -60,8 +60,8 @@ class Config:
     method: str = _setting("rma2", "The method.", of=METHODS)
     goals: str = _setting("fixed", "Where goals come from.", of=GOALS)
     seed: int = _setting(0, "Seeds the weights, the episodes and the exploration.", _SEEDS)
-    steps: int = _setting(4_000_000, "Environment steps of phase 1.", (1, 10**10))
-    adapter_steps: int = _setting(400_000, "Environment steps of phase 2.", (1, 10**10))
+    steps: int = _setting(3_000_000, "Environment steps of phase 1.", (1, 10**10))
+    adapter_steps: int = _setting(300_000, "Environment steps of phase 2.", (1, 10**10))
     num_envs: int = _setting(256, "Environments stepped together.", (1, 4096))
     eval_episodes: int = _setting(1000, "Episodes of the final evaluation.", _EPISODES)
 
@@ -186,6 +186,10 @@ def resolve(**given: Any) -> Config:
             settings.get("curriculum_steps", Config.curriculum_steps), given["steps"] // 3
         )
         settings = settings | {"curriculum_steps": curriculum}
+    if given.get("num_envs", 0) > 0:  # An update keeps its size, unless rollouts get too short.
+        recipe = Config(**settings)
+        samples = recipe.num_envs * recipe.rollout_steps
+        settings = settings | {"rollout_steps": max(samples // given["num_envs"], 8)}
     return Config(**settings | given)
 
 
