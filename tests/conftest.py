@@ -14,7 +14,13 @@ from rma2_jax.sim.vector_env import VectorEnv
 
 HOME = np.array([0, np.pi / 8, 0, -5 * np.pi / 8, 0, 3 * np.pi / 4, np.pi / 4, 0.04, 0.04])
 # Short enough for a test, and long enough to reach a second update in each phase.
-TINY = ("--steps=700", "--adapter_steps=300", "--num_envs=8", "--rollout_steps=50", "--eval_episodes=4")
+TINY = (
+    "--steps=700",
+    "--adapter_steps=300",
+    "--num_envs=8",
+    "--rollout_steps=50",
+    "--eval_episodes=4",
+)
 
 
 @pytest.fixture(scope="session", autouse=True)
