@@ -63,7 +63,7 @@ def _simulator_rates(workdir: Path) -> dict[str, int]:
         plan = dataclasses.replace(
             phase.plan, keep=lambda _, observation, __: observation, looks_ahead=False
         )
-        with experiment.open_env(run.config.num_envs, plan.latent) as env:
+        with experiment.open_env(run.config.num_envs, plan.latent, run.config.solver) as env:
             collector = Collector(env, experiment.rig, _RandomAgent(), phase.source, plan)
             collector.collect(None, 5, rng, phase.steps, Timer())
             steps, start = 0, time.perf_counter()

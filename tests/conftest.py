@@ -7,8 +7,10 @@ import jax
 import numpy as np
 import pytest
 
+from rma2_jax.goals.fixed import FixedGoals, Stream
+from rma2_jax.goals.ranges import RANGES
 from rma2_jax.scene.episode import Bodies, Episode, Noise, unpack_state
-from rma2_jax.scene.object_sets import load_objects
+from rma2_jax.scene.object_sets import RIGID
 from rma2_jax.sim.protocol import SOLVERS, Setup
 from rma2_jax.sim.vector_env import VectorEnv
 
@@ -51,12 +53,12 @@ def real_data():
 
 @pytest.fixture(scope="session")
 def cube():
-    return load_objects("cube")
+    return RIGID.load("cube")
 
 
 @pytest.fixture(scope="session")
 def shapes():
-    return load_objects("shapes")
+    return RIGID.load("shapes")
 
 
 @pytest.fixture(scope="session")
@@ -81,10 +83,10 @@ def snapshot(folder):
     return {path: path.is_file() and path.read_bytes() for path in folder.rglob("*")}
 
 
-def open_env(models, count, solver="reference", depth=False, lanes=1, **options):
+def open_env(models, count, solver="reference", depth=False, lanes=1, bodies=1, **options):
     solver = SOLVERS[solver] if isinstance(solver, str) else solver
     return VectorEnv(
-        Setup(count, [str(m.path) for m in models], solver, depth, lanes=lanes), **options
+        Setup(count, [str(m.path) for m in models], solver, depth, bodies, lanes), **options
     )
 
 
@@ -94,13 +96,36 @@ def episodes(count, position=(0.3, 0.3, 0.02), rotation=(1, 0, 0, 0), joints=HOM
     def column(value, *shape):
         return np.broadcast_to(value, (count, *shape)).copy()
 
-    body = {"model": 0, "scale": 1.0, "density": 1000.0, "friction": 1.0} | body
+    body = {"model": 0, "scale": 1.0, "density": 1000.0, "friction": 1.0, "link": 0} | body
     pose = np.hstack([column(position, 3), column(rotation, 4)])
     bodies = Bodies(**{k: column(v)[:, None] for k, v in body.items()}, pose=pose[:, None])
+    bodies = bodies._replace(scale=bodies.scale[..., None].repeat(3, -1))
     noise = Noise(column(0.0, 9), column(0.0, 3), column(0.0, 3))
     return Episode(
         np.zeros((count, 2), np.uint32), column(joints, 9), bodies, column(0.0), noise, ()
     )
+
+
+def drawn(sampler, count, ranges="test", stream=Stream.EVALUATION, step=0, **options):
+    """Episodes from a task's own sampler."""
+    return FixedGoals(sampler, RANGES[ranges], 0, stream, **options).propose(count, step)[1]
+
+
+def first(batch):
+    return jax.tree.map(lambda column: column[0], batch)
+
+
+def enlarged(batch):
+    """Faucets 10 times the size, nearly weightless and out of reach, so that a force can turn them.
+
+    PhysX's joint friction is a tenth of the applied force, which holds any lever under 10 cm.
+    """
+    bodies, away = batch.bodies, np.array([10, 0, 0, 0, 0, 0, 0])
+    bodies = bodies._replace(
+        scale=10 * bodies.scale, density=bodies.density / 1e5, pose=bodies.pose + away
+    )
+    goal = batch.goal._replace(pivot=10 * batch.goal.pivot, centre=10 * batch.goal.centre)
+    return batch._replace(bodies=bodies, goal=goal)
 
 
 def start(env, batch):

@@ -151,6 +151,15 @@ def test_own_meshes_with_a_one_phase_method(tmp_path, call, monkeypatch):
         call(train, *flags)
 
 
+def test_a_policy_that_acts_on_depth_trains_across_a_change_of_solver(tmp_path, call):
+    flags = (f"--workdir={tmp_path}", "--task=peg", "--method=dr_vision", "--final_share=0.5")
+    assert "4 episodes of peg, test ranges, deployed" in call(train, *flags, *TINY)
+    assert [row["phase"] for row in rows(tmp_path)] == ["teacher"] * 2
+    assert any("actor-params-DepthCnn" in name for name in checkpoints.require(tmp_path).arrays)
+    with pytest.raises(SystemExit, match="can judge only pick"):
+        call(evaluate, f"--workdir={tmp_path}", "--backend=maniskill2")
+
+
 @pytest.mark.parametrize("flagfile", sorted(ROOT.glob("experiments/*.flags")), ids=lambda p: p.name)
 def test_flagfiles_are_valid(flagfile, call, monkeypatch):
     def reached(_, config, *__):
@@ -169,6 +178,12 @@ def test_flagfiles_are_valid(flagfile, call, monkeypatch):
         (train, "--workdir=new --method=sac", "choose from rma2, no_va"),
         (train, "--workdir=new --objects=ycbb", "choose from cube, shapes, ycb, egad"),
         (train, "--workdir=new --objects=empty", "empty holds no mesh"),
+        (train, "--workdir=new --task=peg --objects=empty", "--objects=empty; choose from peg"),
+        (train, "--workdir=new --task=peg --object_scale=2", "sizes its own objects"),
+        (train, "--workdir=new --task=faucet --objects=ycb", "choose from faucets, or give a"),
+        (train, "--workdir=new --task=faucet --objects=empty", "holds no PartNet-Mobility model"),
+        (train, "--workdir=new --adr_narrow=0.9", "is above --adr_widen"),
+        (evaluate, "--workdir=run --phase=3", "needs a run with --tuning_steps"),
         (train, "--workdir=new --steps=0", "--steps=0 is out of range"),
         (train, "--workdir=new --discount=nan", "--discount=nan is out of range"),
         (train, "--workdir=new --hidden=64,0", "--hidden=64,0 is out of range"),

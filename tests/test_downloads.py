@@ -9,7 +9,7 @@ import trimesh
 
 from rma2_jax.errors import InputError
 from rma2_jax.scene import downloads
-from rma2_jax.scene.object_sets import load_objects
+from rma2_jax.scene.object_sets import RIGID
 
 MESH = trimesh.creation.box((0.05, 0.05, 0.05)).export(file_type="obj")
 
@@ -54,7 +54,7 @@ EGAD = {
 
 def test_a_set_is_downloaded_once_with_progress(host, capsys):
     requests = host("egad", EGAD, checksum=True)
-    assert [m.name for m in load_objects("egad") + load_objects("egad")] == ["A00_0"] * 2
+    assert [m.name for m in RIGID.load("egad") + RIGID.load("egad")] == ["A00_0"] * 2
     assert len(requests) == 1 and "Fetching egad: 100%" in capsys.readouterr().err
 
 
@@ -73,7 +73,7 @@ def test_a_failure_names_the_url_and_the_folder(host, empty_cache, name, files, 
     with pytest.raises(
         InputError, match=f"127.0.0.1.*{cause}.*{empty_cache}/objects/{name} by hand"
     ):
-        load_objects(name)
+        RIGID.load(name)
     assert not list((empty_cache / "objects").iterdir())
 
 
@@ -81,7 +81,7 @@ def test_a_folder_filled_by_hand_needs_no_download(host, empty_cache):
     requests = host("ycb", {})
     (empty_cache / "objects/ycb").mkdir(parents=True)
     (empty_cache / "objects/ycb/box.obj").write_text(MESH)
-    assert len(load_objects("ycb")) == 1 and not requests
+    assert len(RIGID.load("ycb")) == 1 and not requests
 
 
 def test_the_ycb_checksum_is_that_of_the_real_meshes(host, real_data):

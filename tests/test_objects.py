@@ -13,7 +13,7 @@ from scipy.spatial.transform import Rotation
 from rma2_jax.errors import InputError
 from rma2_jax.scene import decompose, folders, geometry, meshes, sources
 from rma2_jax.scene.grasps import NUM_UPRIGHT, SCALES
-from rma2_jax.scene.object_sets import load_objects
+from rma2_jax.scene.object_sets import RIGID
 from rma2_jax.scene.shapes import box
 
 SIZE = (0.03, 0.05, 0.07)
@@ -71,7 +71,7 @@ def test_a_bowl_is_grasped_by_its_rim(shapes):
 
 
 def test_generated_set(shapes):
-    held_out = load_objects("shapes", held_out=True)
+    held_out = RIGID.load("shapes", held_out=True)
     assert list(collections.Counter(m.category for m in shapes).values()) == [6] * 10
     assert (
         len({m.digest for m in shapes + held_out}) == len({m.name for m in shapes + held_out}) == 80
@@ -119,7 +119,7 @@ def y_up_scene():
 )
 def test_loose_meshes_load_however_they_were_saved(tmp_path, name, data):
     clutter = {"README.txt": b"", "._" + name: b"\0\5", "__MACOSX/a.obj": b"", "maps/a.png": b""}
-    (model,) = load_objects(folder_of(tmp_path, {name: data} | clutter))
+    (model,) = RIGID.load(folder_of(tmp_path, {name: data} | clutter))
     assert model.name == name[:-4] and len(model.geometry.pieces) == 1
     assert model.geometry.volume == pytest.approx(VOLUME, rel=1e-3)
     np.testing.assert_allclose(np.ptp(model.geometry.vertices, axis=0), SIZE, rtol=1e-3)
@@ -137,7 +137,7 @@ def test_a_folder_per_object(tmp_path):
     }
     found = [
         (m.name, m.category, round(float(m.geometry.volume / VOLUME), 3))
-        for m in load_objects(folder_of(tmp_path, files))
+        for m in RIGID.load(folder_of(tmp_path, files))
     ]
     assert found == [("Mug 2", "mug", 1), ("mug_1", "mug", 2), ("red_can", "can", 1)]
 
@@ -152,7 +152,7 @@ def test_maniskill_layout_keeps_its_pieces_scale_and_density(tmp_path, kind):
         f"models/011_banana/collision.{kind}": encoded(touching, kind),
         "models/unlisted/collision.obj": b"",
     }
-    (model,) = load_objects(folder_of(tmp_path, files))
+    (model,) = RIGID.load(folder_of(tmp_path, files))
     assert (model.category, model.density, len(model.geometry.pieces)) == ("banana", 50, 3)
     assert model.geometry.volume == pytest.approx(3 * VOLUME / 8, rel=1e-3)
 
@@ -165,26 +165,26 @@ def test_a_concave_mesh_is_decomposed_once(tmp_path, empty_cache, monkeypatch):
         .subdivide()
         .subdivide()
     )
-    (model,) = load_objects(folder_of(tmp_path / "a", {"ring.stl": encoded(ring, "stl")}))
+    (model,) = RIGID.load(folder_of(tmp_path / "a", {"ring.stl": encoded(ring, "stl")}))
     assert model.geometry.volume == pytest.approx(ring.volume, rel=0.3)
     assert np.linalg.norm(model.geometry.vertices[:, :2], axis=1).min() > 0.02
 
     monkeypatch.setattr(decompose, "convex_pieces", None)  # Any use of it now fails.
-    (renamed,) = load_objects(folder_of(tmp_path / "b", {"hoop.stl": encoded(ring, "stl")}))
+    (renamed,) = RIGID.load(folder_of(tmp_path / "b", {"hoop.stl": encoded(ring, "stl")}))
     assert renamed.path == model.path and renamed.path.is_relative_to(empty_cache)
 
 
 def test_an_edited_mesh_is_read_again(tmp_path):
     for length in (0.05, 0.06):
-        (model,) = load_objects(folder_of(tmp_path, {"a.stl": encoded(brick([length] * 3), "stl")}))
+        (model,) = RIGID.load(folder_of(tmp_path, {"a.stl": encoded(brick([length] * 3), "stl")}))
         assert model.geometry.volume == pytest.approx(length**3, rel=1e-4)
 
 
 def test_millimetres_load_with_a_scale(tmp_path):
     folder = folder_of(tmp_path, {"part.stl": encoded(brick((30, 50, 70)), "stl")})
     with pytest.raises(InputError, match=r"part.* is 70 m long.*--object_scale"):
-        load_objects(folder)
-    assert load_objects(folder, 0.001)[0].geometry.volume == pytest.approx(VOLUME)
+        RIGID.load(folder)
+    assert RIGID.load(folder, 0.001)[0].geometry.volume == pytest.approx(VOLUME)
 
 
 BALL = trimesh.creation.icosphere(2, 0.03)
@@ -225,7 +225,7 @@ def test_bad_files_are_refused_by_name_and_nothing_is_written(
     folder = folder_of(tmp_path, {"a_good.stl": encoded(brick(), "stl"), name: data})
     before = snapshot(tmp_path)
     with pytest.raises(InputError, match=cause) as caught:
-        load_objects(folder)
+        RIGID.load(folder)
     assert name in str(caught.value) and snapshot(tmp_path) == before
 
 
@@ -240,14 +240,12 @@ def test_bad_files_are_refused_by_name_and_nothing_is_written(
 def test_limits(tmp_path, empty_cache, monkeypatch, module, limit, message):
     monkeypatch.setattr(module, limit, 1)
     with pytest.raises(InputError, match=message):
-        load_objects(
-            folder_of(tmp_path, dict.fromkeys(["a.stl", "b.stl"], encoded(brick(), "stl")))
-        )
+        RIGID.load(folder_of(tmp_path, dict.fromkeys(["a.stl", "b.stl"], encoded(brick(), "stl"))))
 
 
 def test_real_ycb_matches_maniskill(real_data):
     index = json.loads((real_data / "maniskill2_ycb_info_pick_v0.json").read_text())
-    models = load_objects(str(real_data / "ycb"))
+    models = RIGID.load(str(real_data / "ycb"))
     assert [model.name for model in models] == sorted(index)
     for model in models:
         entry = index[model.name]
@@ -268,7 +266,7 @@ def test_real_egad_keeps_its_pieces(real_data, tmp_path, monkeypatch):
     )
     (tmp_path / "info_pick_train_v0.json").write_text(json.dumps(index))
     monkeypatch.setattr(decompose, "coacd", None)  # Any use of it now fails.
-    for model in load_objects(str(tmp_path)):
+    for model in RIGID.load(str(tmp_path)):
         size = np.ptp(model.geometry.vertices, axis=0).max()
         assert size == pytest.approx(index[model.name]["scales"][0], rel=0.05)
         assert model.density == 100

@@ -5,14 +5,14 @@ import dataclasses
 import numpy as np
 import pytest
 from conftest import HOME, advance, episodes, open_env, start
-from sapien import physx
+from sapien import Pose, physx
 from scipy.integrate import solve_ivp
 from scipy.spatial.transform import Rotation
 
 from rma2_jax.scene import panda
-from rma2_jax.scene.object_sets import load_objects
+from rma2_jax.scene.object_sets import RIGID
 from rma2_jax.scene.shapes import box as box_corners
-from rma2_jax.sim.bodies import Blueprint
+from rma2_jax.sim.bodies import Blueprint, Placement
 from rma2_jax.sim.protocol import SOLVERS
 
 STEP, GRAVITY = 0.05, 9.81
@@ -116,11 +116,22 @@ def test_the_finger_box_that_is_not_built_lies_inside_the_palm():
 
 def test_touching_pieces_stay_apart_in_the_physics():
     """Were a bowl's pieces joined, they would be one solid hull."""
-    models = load_objects("shapes")[::6]
-    material = physx.PhysxMaterial(1, 1, 0)
-    bodies = [Blueprint(m.path).build(1.0, 1000.0, material, [1, 1, 0, 0]) for m in models]
+    models = RIGID.load("shapes")[::6]
+    placement = Placement(np.ones(3), 1000.0, Pose(), 0, physx.PhysxMaterial(1, 1, 0), [1, 1, 0, 0])
+    bodies = [Blueprint(m.path).place(placement).component for m in models]
     pieces = [len(m.geometry.pieces) for m in models]
     assert [len(body.collision_shapes) for body in bodies] == pieces and max(pieces) > 10
+
+
+def test_a_stretched_cube_has_the_inertia_of_a_box(cube):
+    placement = Placement(
+        np.array([5.0, 1, 2]), 1000.0, Pose(), 0, physx.PhysxMaterial(1, 1, 0), [1, 1, 0, 0]
+    )
+    body = Blueprint(cube[0].path).place(placement).component
+    axes = body.cmass_local_pose.to_transformation_matrix()[:3, :3]
+    expected = 0.64 / 12 * np.diag([0.04**2 + 0.08**2, 0.2**2 + 0.08**2, 0.2**2 + 0.04**2])
+    assert body.mass == pytest.approx(0.64)
+    np.testing.assert_allclose(axes * body.inertia @ axes.T, expected, atol=1e-8)
 
 
 def test_neighbours_in_a_scene_do_not_collide(cube):
@@ -145,4 +156,4 @@ def test_generated_shapes_stay_at_rest(shapes):
 
 
 def test_ycb_objects_stay_at_rest(real_data):
-    assert _drift_from_rest(load_objects(str(real_data / "ycb"))).max() < 0.005
+    assert _drift_from_rest(RIGID.load(str(real_data / "ycb"))).max() < 0.005

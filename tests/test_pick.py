@@ -1,7 +1,7 @@
 import jax
 import numpy as np
 import pytest
-from conftest import HOME, advance, open_env, start
+from conftest import HOME, advance, drawn, first, open_env, start
 from scipy import stats
 
 from rma2_jax.goals.fixed import FixedGoals, Stream, make_sampler
@@ -19,21 +19,19 @@ GRIP = np.array([[0, 20.0, 0], [0, -20.0, 0]])
 def draw(cube, shapes):
     samplers = {"cube": make_sampler(Pick(cube)), "shapes": make_sampler(Pick(shapes))}
 
-    def episodes(objects, count, ranges="test", stream=Stream.EVALUATION, step=0, **options):
-        source = FixedGoals(samplers[objects], RANGES[ranges], 0, stream, **options)
-        return source.propose(count, step)[1]
-
-    return episodes
+    return lambda objects, *args, **options: drawn(samplers[objects], *args, **options)
 
 
 def one(batch, goal=None):
-    episode = jax.tree.map(lambda column: column[0], batch)
+    episode = first(batch)
     return episode if goal is None else episode._replace(goal=episode.goal._replace(position=goal))
 
 
 def state_with(position, forces=0 * GRIP, speed=0.0, rotation=(1, 0, 0, 0)):
     pose = np.append(position, rotation)[None]
-    return RawState(HOME, np.append(np.full(7, speed), [9, 9]), forces, pose, np.zeros((1, 6)))
+    return RawState(
+        HOME, np.append(np.full(7, speed), [9, 9]), forces, pose, np.zeros((1, 6)), np.zeros((1, 2))
+    )
 
 
 @pytest.mark.parametrize(
@@ -79,13 +77,13 @@ def test_noise_biases_the_observation(cube, draw):
 
 
 def test_hidden_state_is_in_no_deployable_group(cube, draw):
-    task, first = Pick(cube), one(draw("cube", 1))
-    hidden = one(draw("cube", 1, stream=Stream.TEACHER), goal=first.goal.position)
-    second = hidden._replace(noise=first.noise._replace(rotation=hidden.noise.rotation))
+    task, one_episode = Pick(cube), one(draw("cube", 1))
+    hidden = one(draw("cube", 1, stream=Stream.TEACHER), goal=one_episode.goal.position)
+    other = hidden._replace(noise=one_episode.noise._replace(rotation=hidden.noise.rotation))
     turned = state_with(TCP, GRIP, rotation=(0.8, 0, 0.6, 0))._replace(
         body_velocities=np.ones((1, 6))
     )
-    a, b = task.observe(first, state_with(TCP)), task.observe(second, turned)
+    a, b = task.observe(one_episode, state_with(TCP)), task.observe(other, turned)
     for group in a:
         assert np.array_equal(a[group], b[group]) == (group in DEPLOYABLE_GROUPS)
 
@@ -102,7 +100,7 @@ def test_draws_are_uniform_and_independent(
 ):
     batch = draw("cube", 2000, ranges)
     columns = [
-        (batch.bodies.scale[:, 0], scale),
+        (batch.bodies.scale[:, 0, 0], scale),
         (batch.bodies.density[:, 0], density),
         (batch.bodies.friction[:, 0], friction),
         (batch.disturbance, (0, push)),
@@ -127,7 +125,7 @@ def test_test_starts_follow_the_protocol(shapes, draw):
     assert np.linalg.norm(goal - position, axis=1).min() > 0.05
     np.testing.assert_allclose(np.abs(goal).max(0), [0.15, 0.25, 0.5], atol=0.003)
     tops = np.array([m.geometry.rest_tops[0] for m in shapes])[batch.bodies.model[:, 0]]
-    tall = tops * batch.bodies.scale[:, 0] > 0.15
+    tall = tops * batch.bodies.scale[:, 0, 0] > 0.15
     assert 0 < tall.sum() < 600 and abs(batch.joints[tall, 1].mean()) < 0.01
     np.testing.assert_allclose(batch.joints[~tall].mean(0), HOME, atol=0.003)
     np.testing.assert_allclose(batch.joints[~tall].std(0), [0.02] * 7 + [0, 0], atol=0.002)

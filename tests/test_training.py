@@ -15,7 +15,7 @@ from rma2_jax.training import checkpoints, evaluation, trainer
 from rma2_jax.training.config import EvalConfig, resolve
 from rma2_jax.training.experiment import Experiment
 from rma2_jax.training.methods import METHODS
-from rma2_jax.training.phases import TeacherPhase
+from rma2_jax.training.phases import TeacherPhase, phases_of
 from rma2_jax.training.rollout import Collector, Plan
 from rma2_jax.training.timer import Timer
 from rma2_jax.training.vocabulary import Vocabulary
@@ -68,9 +68,9 @@ def test_episodes_end_at_their_horizon_and_leave_no_history(untrained):
     experiment, learned = untrained
     plan = Plan("estimated", 1.0, (2, 4), 1, lambda _, __, decision: decision.history)
     source = FixedGoals(experiment.rig.sampler, RANGES["train"], 0, Stream.ADAPTER)
-    with experiment.open_env(2, plan.latent) as env:
+    with experiment.open_env(2, plan.latent, "fast") as env:
         collector = Collector(env, experiment.rig, experiment.agent, source, plan)
-        rollout = collector.collect(learned.weights, 6, RNG, 0, Timer())
+        rollout = collector.collect(learned.weights(), 6, RNG, 0, Timer())
     assert [(o.number, o.length) for o in rollout.outcomes] == [(0, 2), (1, 4), (2, 2)]
     assert rollout.ticks.kept.any(-1).sum(-1).T.tolist() == [[1, 2, 3, 1, 2, 3], [1, 2, 3, 4, 5, 1]]
     assert not rollout.ticks.kept[3, 0, -1, -7:].any()  # No last action either.
@@ -84,9 +84,9 @@ def test_episodes_end_at_their_horizon_and_leave_no_history(untrained):
 def test_two_lanes_fill_a_rollout_in_order_and_first_episodes_are_staggered(untrained):
     experiment, learned = untrained
     phase = TeacherPhase(experiment)
-    with experiment.rig.open(2, 3, 0, False) as env:
+    with experiment.rig.open(2, 3, 0, False, "fast") as env:
         collector = Collector(env, experiment.rig, experiment.agent, phase.source, phase.plan)
-        rollout = collector.collect(learned.weights, 10, RNG, 0, Timer())
+        rollout = collector.collect(learned.weights(), 10, RNG, 0, Timer())
     assert rollout.last.argmax(0).tolist() == [1, 2, 3, 4, 1, 2]
     assert {o.length for o in rollout.outcomes if o.number >= 6} == {4}
     rewards = sum(rollout.ticks.rewards.values())
@@ -101,9 +101,9 @@ def test_looking_ahead_sees_the_next_rollouts_start_and_changes_nothing(untraine
     def two_rollouts(looks_ahead):
         phase = TeacherPhase(experiment)
         plan = dataclasses.replace(phase.plan, temperature=0.0, looks_ahead=looks_ahead)
-        with experiment.open_env(8, "true") as env:
+        with experiment.open_env(8, "true", "fast") as env:
             collector = Collector(env, experiment.rig, experiment.agent, phase.source, plan)
-            return [collector.collect(learned.weights, 3, RNG, 0, Timer()) for _ in range(2)]
+            return [collector.collect(learned.weights(), 3, RNG, 0, Timer()) for _ in range(2)]
 
     (first, second), (_, plain) = two_rollouts(True), two_rollouts(False)
     chex.assert_trees_all_equal(first.ahead, jax.tree.map(lambda rows: rows[:1], second.ticks))
@@ -114,7 +114,7 @@ def test_looking_ahead_sees_the_next_rollouts_start_and_changes_nothing(untraine
 def test_a_nan_resets_one_environment_and_spoils_nothing(untrained):
     experiment, learned = untrained
     phase = TeacherPhase(experiment)
-    with experiment.open_env(8, "true") as env:
+    with experiment.open_env(8, "true", "fast") as env:
         read, readings = env.read, []
 
         def read_with_a_nan(lane):
@@ -125,7 +125,7 @@ def test_a_nan_resets_one_environment_and_spoils_nothing(untrained):
 
         env.read = read_with_a_nan
         collector = Collector(env, experiment.rig, experiment.agent, phase.source, phase.plan)
-        rollout = collector.collect(learned.weights, phase.ticks, RNG, 0, Timer())
+        rollout = collector.collect(learned.weights(), phase.ticks, RNG, 0, Timer())
     assert np.argwhere(rollout.ticks.broken).tolist() == [[2, 5]]
     assert [(o.number, o.success) for o in rollout.outcomes if o.broken] == [(5, False)]
     updated, _ = phase.learn(learned, rollout, RNG, 0.0)
@@ -137,7 +137,7 @@ def test_every_started_episode_counts(shapes):
     """The cube's policy solves some shapes quickly, and fails on others after 200 steps."""
     checkpoint = checkpoints.require(checkpoints.pretrained("pick_cube"))
     experiment = Experiment(checkpoint.config, shapes, checkpoint.vocabulary, 0)
-    weights = checkpoint.restore(jax.eval_shape(experiment.init, 0).acting_part()).weights
+    weights = checkpoint.restore(jax.eval_shape(experiment.init, 0).acting_part()).weights()
     source = FixedGoals(experiment.rig.sampler, RANGES["test"], 0, Stream.EVALUATION)
     outcomes = evaluation.run_episodes(experiment, weights, source, "true", 60)
     assert [o.number for o in outcomes] == list(range(60)) and source.started > 60
@@ -157,7 +157,7 @@ def test_wilson_interval_by_hand():
 
 def acting(models, method):
     experiment = experiment_for(models, method=method)
-    weights, rng = jax.jit(experiment.init)(0).weights, np.random.default_rng(0)
+    weights, rng = jax.jit(experiment.init)(0).weights(), np.random.default_rng(0)
 
     def observation():
         groups = {k: rng.normal(size=(3, *v.shape[1:])) for k, v in experiment.example.items()}
@@ -173,21 +173,64 @@ def acting(models, method):
 
 
 @pytest.mark.parametrize(
-    ("method", "extra"),
+    ("method", "difference"),
     [
         ("rma2", {"depth"}),
         ("no_oe", {"depth"}),
         ("no_va", set()),
         ("dr", set()),
+        ("adr", set()),
+        ("dr_vision", {"depth", "object"}),
         ("oracle", {"privileged", "identity"}),
     ],
 )
-def test_each_method_acts_on_its_own_groups_alone(shapes, method, extra):
+def test_each_method_acts_on_its_own_groups_alone(shapes, method, difference):
     observation, act = acting(shapes[5:7], method)
     first, second, latent = observation(), observation(), METHODS[method].default_latent
     used = {g for g in first if (act(first, latent) != act(first | {g: second[g]}, latent)).any()}
-    assert used == {"agent", "object", "goal"} | extra
+    assert used == {"agent", "object", "goal"} ^ difference
     assert used <= set(DEPLOYABLE_GROUPS) or method == "oracle"
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_a_method_renders_depth_only_where_it_sees_it(method):
+    row = METHODS[method]
+    assert row.sees_depth("true") == (method == "dr_vision")
+    assert row.sees_depth(row.default_latent) == (method in ("rma2", "no_oe", "dr_vision"))
+
+
+def test_only_no_oe_trains_a_teacher_that_ignores_identity(shapes):
+    for method, sees in (("rma2", True), ("no_oe", False)):
+        observation, act = acting(shapes[5:7], method)
+        seen = observation()
+        assert (
+            act(seen, "true") != act(seen | {"identity": 1 - seen["identity"]}, "true")
+        ).any() == sees
+
+
+def test_phase_3_changes_a_copy_of_the_actor_and_nothing_else(tiny_run, tmp_path):
+    teacher = checkpoints.require(tiny_run)
+    report = trainer.adapt(tmp_path, tiny_run, tuning_steps=500)
+    arrays = checkpoints.require(tmp_path).arrays
+    for name in teacher.arrays:
+        if not name.startswith("adapter"):
+            np.testing.assert_array_equal(arrays[name], teacher.arrays[name])
+    moves = [
+        abs(array - arrays[name.replace("student", "teacher")]).max()
+        for name, array in arrays.items()
+        if name.startswith("student-params-policy")
+    ]
+    assert 0 < min(moves) <= max(moves) < 0.005  # It began as the teacher, and took 8 small steps.
+    assert column(tmp_path, "tuning", "ppo/first_kl").max() < 1e-6
+    assert report["tuned"] and report["deployed"]
+    assert not evaluation.evaluate(tmp_path, EvalConfig(episodes=1, phase=2))["tuned"]
+
+
+def test_phase_1_ends_on_the_final_solver_and_the_rest_follow(cube):
+    experiment = experiment_for(cube, steps=1000, final_share=0.3, tuning_steps=7, adapter_steps=5)
+    solvers = [phase.solvers for phase in phases_of(experiment)]
+    assert solvers == [{700: "fast", 1000: "close"}, {5: "close"}, {7: "close"}]
+    assert phases_of(experiment_for(cube, steps=1000))[0].solvers == {1000: "fast"}
 
 
 def test_zeroed_and_shuffled_latents(shapes):

@@ -17,7 +17,9 @@ def main() -> None:
     command = Command(__doc__)
     command.add_path("teacher", "The workdir of a run whose phase 1 is complete. Required.")
     names = [
-        field.name for field in dataclasses.fields(Config) if field.name.startswith("adapter_")
+        field.name
+        for field in dataclasses.fields(Config)
+        if field.name.startswith(("adapter_", "tuning_"))
     ]
     names += ["method", "seed", "num_envs", "solver", "eval_episodes"]
     command.add_settings(Config, only=names, defaults=False)

@@ -1,7 +1,8 @@
 """Episodes from a task's own distribution of starts and goals."""
 
 import enum
-from typing import Protocol
+from collections.abc import Iterable
+from typing import Any, NamedTuple, Protocol
 
 import jax
 import numpy as np
@@ -22,19 +23,35 @@ class Stream(enum.IntEnum):
     TEACHER = 0
     ADAPTER = 1
     EVALUATION = 2
+    TUNING = 3
+
+
+class Outcome(NamedTuple):
+    """A finished episode."""
+
+    number: int
+    model: int
+    success: bool  # at any step
+    length: int
+    total_reward: float
+    broken: bool
 
 
 class EpisodeSource(Protocol):
     """Hands out episodes, numbered from 0."""
 
     started: int
+    memory: Any  # What else a checkpoint must keep, as JSON can hold it.
 
     def propose(self, count: int, step: int) -> tuple[np.ndarray, Episode]:
         """The numbers and the data of the next `count` episodes, at training step `step`."""
 
+    def hear(self, outcomes: Iterable[Outcome]) -> dict[str, float]:
+        """Learns how episodes ended, and returns any metrics of its own."""
+
 
 def make_sampler(task: Task) -> jax.stages.Wrapped:
-    """A compiled function from (key, numbers, bounds, assist) to episodes."""
+    """A compiled function from (key, numbers, each one's bounds, assist) to episodes."""
 
     def sample(key: Array, number: Array, bounds: Array, assist: Assistance) -> Episode:
         physics_key, task_key = jax.random.split(jax.random.fold_in(key, number))
@@ -42,7 +59,7 @@ def make_sampler(task: Task) -> jax.stages.Wrapped:
         model = number % len(task.models)
         return task.sample(task_key, model, draw_physics(physics_key, bounds), assist)
 
-    return jax.jit(jax.vmap(sample, (None, 0, None, None)))
+    return jax.jit(jax.vmap(sample, (None, 0, 0, None)))
 
 
 class FixedGoals:
@@ -50,6 +67,8 @@ class FixedGoals:
 
     The ranges widen linearly from nominal over `curriculum_steps`. `started` is the only state.
     """
+
+    memory: Any = None
 
     def __init__(
         self,
@@ -63,24 +82,32 @@ class FixedGoals:
         self._sampler, self._ranges = sampler, ranges
         self._assist, self._curriculum_steps = assist, curriculum_steps
         self._key = jax.random.fold_in(jax.random.key(seed), stream)
-        self._held: tuple[tuple[int, float], Episode] | None = None
+        self._held: tuple[tuple[int, bytes], Episode] | None = None
         self.started = 0
 
     def propose(self, count: int, step: int) -> tuple[np.ndarray, Episode]:
         """The numbers and the data of the next `count` episodes, at training step `step`."""
-        fraction = min(step / self._curriculum_steps, 1.0) if self._curriculum_steps else 1.0
         first, self.started = self.started, self.started + count
-        episodes = self._block(first // _BLOCK, fraction)
+        episodes = self._block(first // _BLOCK, step)
         for block in range(first // _BLOCK + 1, -(-self.started // _BLOCK)):
             episodes = jax.tree.map(
-                lambda *parts: np.concatenate(parts), episodes, self._block(block, fraction)
+                lambda *parts: np.concatenate(parts), episodes, self._block(block, step)
             )
         wanted = slice(first % _BLOCK, first % _BLOCK + count)
         return np.arange(first, self.started), jax.tree.map(lambda rows: rows[wanted], episodes)
 
-    def _block(self, block: int, fraction: float) -> Episode:
-        if self._held is None or self._held[0] != (block, fraction):
-            numbers = np.arange(block * _BLOCK, (block + 1) * _BLOCK, dtype=np.int32)
-            drawn = self._sampler(self._key, numbers, widen(self._ranges, fraction), self._assist)
-            self._held = (block, fraction), jax.tree.map(np.asarray, drawn)
+    def hear(self, outcomes: Iterable[Outcome]) -> dict[str, float]:
+        """Outcomes change nothing here."""
+        return {}
+
+    def _bounds(self, numbers: np.ndarray, step: int) -> np.ndarray:
+        fraction = min(step / self._curriculum_steps, 1.0) if self._curriculum_steps else 1.0
+        return widen(self._ranges, fraction)[None].repeat(len(numbers), 0)
+
+    def _block(self, block: int, step: int) -> Episode:
+        numbers = np.arange(block * _BLOCK, (block + 1) * _BLOCK, dtype=np.int32)
+        bounds = self._bounds(numbers, step)
+        if self._held is None or self._held[0] != (block, bounds.tobytes()):
+            drawn = self._sampler(self._key, numbers, bounds, self._assist)
+            self._held = (block, bounds.tobytes()), jax.device_get(drawn)
         return self._held[1]

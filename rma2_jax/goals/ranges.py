@@ -32,10 +32,16 @@ RANGES = {
 }
 
 
-def widen(ranges: Ranges, fraction: float) -> np.ndarray:
+def ranges_of(top_friction: float) -> dict[str, Ranges]:
+    """`RANGES`, for a task with its own highest friction. The test's is a fifth higher."""
+    tops = {"test": 1.2 * top_friction, "train": top_friction, "nominal": 1}
+    return {name: r._replace(friction=(r.friction[0], tops[name])) for name, r in RANGES.items()}
+
+
+def widen(ranges: Ranges, fraction: float | np.ndarray) -> np.ndarray:
     """The bounds [6, 2] that lie `fraction` of the way from nominal to `ranges`."""
     nominal = np.array(RANGES["nominal"], np.float32)
-    return nominal + np.float32(min(fraction, 1.0)) * (np.array(ranges, np.float32) - nominal)
+    return nominal + np.float32(fraction) * (np.array(ranges, np.float32) - nominal)
 
 
 def draw_physics(key: Array, bounds: Array) -> Physics:

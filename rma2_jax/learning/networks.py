@@ -60,7 +60,9 @@ class Actor(nn.Module):
     activation: str
 
     @nn.compact
-    def __call__(self, features: Array) -> Gaussian:
+    def __call__(self, features: Array, image: Array | None = None) -> Gaussian:
+        if image is not None:
+            features = jnp.concatenate([features, DepthCnn()(image)], -1)
         mean = Mlp(self.hidden, self.actions, 0.01, self.activation)(features)
         initial = nn.initializers.constant(jnp.log(self.initial_std - self.min_std))
         log_excess = self.param("log_excess_std", initial, (self.actions,))

@@ -12,13 +12,14 @@ Array = Any  # NumPy's or JAX's: this package may not import the latter.
 
 
 class Bodies(NamedTuple):
-    """The free rigid bodies on the table."""
+    """The things on the table. A mechanism is bolted down, and so is a body with no density."""
 
     model: Array  # [K] index into the object set
-    scale: Array  # [K] multiplies the model's size
+    scale: Array  # [K, 3] multiplies the model's size along its axes; a mechanism's, alike
     density: Array  # [K] kg/m³
     friction: Array  # [K]
-    pose: Array  # [K, 7]
+    pose: Array  # [K, 7]; of a mechanism, its foot's
+    link: Array  # [K] the handle of a mechanism that stands for it in the raw state, or else 0
 
 
 class Noise(NamedTuple):
@@ -48,10 +49,11 @@ class RawState(NamedTuple):
     finger_forces: Array  # [2, 3] newtons of contact on the left and right finger, hand frame
     body_poses: Array  # [K, 7]
     body_velocities: Array  # [K, 6] linear, then angular
+    hinges: Array  # [K, 2] a handle's angle, and how much the last step added to it
 
 
 _ROBOT_WIDTH = 2 * panda.NUM_JOINTS + 6
-_BODY_WIDTH = 13
+_BODY_WIDTH = 15
 
 
 def state_width(num_bodies: int) -> int:
@@ -68,5 +70,6 @@ def unpack_state(packed: Array) -> RawState:
         joint_velocities=packed[..., n : 2 * n],
         finger_forces=packed[..., 2 * n : _ROBOT_WIDTH].reshape(*batch, 2, 3),
         body_poses=bodies[..., :7],
-        body_velocities=bodies[..., 7:],
+        body_velocities=bodies[..., 7:13],
+        hinges=bodies[..., 13:],
     )

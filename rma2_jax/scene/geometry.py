@@ -9,11 +9,12 @@ from scipy.spatial import ConvexHull
 from scipy.spatial.transform import Rotation
 
 from rma2_jax.scene.grasps import find_grasps
-from rma2_jax.scene.model import Geometry
+from rma2_jax.scene.model import Geometry, Grasps
 
 _MAX_PIECE_VERTICES = 64  # More makes contacts slower and no better at a gripper's scale.
 _OUTLINE_POINTS = 48
 _REST_POSES = 8
+_NO_GRASPS = Grasps(*np.zeros((5, 0)))
 _DOWN = np.array([0.0, 0.0, -1.0])
 
 
@@ -49,7 +50,9 @@ def settle(planes: np.ndarray, down: np.ndarray) -> np.ndarray:
     return down
 
 
-def build_geometry(pieces: Sequence[np.ndarray], tilt: float = 0.0) -> Geometry:
+def build_geometry(
+    pieces: Sequence[np.ndarray], tilt: float = 0.0, graspable: bool = True
+) -> Geometry:
     """The union of the pieces' hulls. Resting poses start up to `tilt` radians off upright."""
     hulls = [
         trimesh.convex.convex_hull(spread_hull_points(piece, _MAX_PIECE_VERTICES))
@@ -79,5 +82,5 @@ def build_geometry(pieces: Sequence[np.ndarray], tilt: float = 0.0) -> Geometry:
         rest_quaternions=rests.as_quat(scalar_first=True),
         rest_heights=depths.max(0),
         rest_tops=np.ptp(depths, axis=0),
-        grasps=find_grasps(vertices, faces, rests[0].as_matrix()),
+        grasps=find_grasps(vertices, faces, rests[0].as_matrix()) if graspable else _NO_GRASPS,
     )

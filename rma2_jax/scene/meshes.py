@@ -22,7 +22,7 @@ def is_flat(points: np.ndarray) -> bool:
     return bool(extents.min() <= 1e-3 * extents.max())
 
 
-def read_mesh(path: Path) -> trimesh.Trimesh:
+def read_mesh(path: Path, solid: bool = True) -> trimesh.Trimesh:
     """All triangles of one file, z up, with coincident vertices merged and faces kept in order."""
     kind = path.suffix[1:].lower()
     data = _tidied(kind, path.read_bytes())
@@ -40,7 +40,7 @@ def read_mesh(path: Path) -> trimesh.Trimesh:
     mesh = trimesh.Trimesh(loaded.vertices, loaded.faces)
     if _ends_early(kind, data, mesh):
         raise InputError(damaged)
-    if is_flat(mesh.vertices):
+    if solid and is_flat(mesh.vertices):
         raise InputError(f"{path} is flat: an object needs a volume")
     return mesh.apply_transform(_Y_UP_TO_Z_UP) if kind == "glb" else mesh
 
@@ -79,6 +79,19 @@ def read_object(paths: Sequence[Path], scale: float) -> list[trimesh.Trimesh]:
         ):
             meshes[path] = mesh
     return list(meshes.values())
+
+
+def read_link(paths: Sequence[Path], frames: Sequence[np.ndarray]) -> trimesh.Trimesh:
+    """One mesh of a link's files, each moved by its frame. Any one of them may be a mere panel."""
+    parts = [
+        read_mesh(p, solid=False).apply_transform(f) for p, f in zip(paths, frames, strict=True)
+    ]
+    mesh = trimesh.Trimesh(
+        *trimesh.util.append_faces([p.vertices for p in parts], [p.faces for p in parts])
+    )
+    if is_flat(mesh.vertices):
+        raise InputError(f"the link of {paths[0]} is flat: it needs a volume")
+    return mesh
 
 
 def check_size(name: str, parts: Sequence[np.ndarray]) -> None:

@@ -5,7 +5,7 @@ import hashlib
 import json
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -41,6 +41,13 @@ class Geometry:
         """The vertices of each convex piece."""
         return np.split(self.vertices, self.piece_ends[:-1])
 
+    def surface_points(self, count: int) -> np.ndarray:
+        """Points [count, 3] spread uniformly over the pieces' faces, the same each time."""
+        rng, corners = np.random.default_rng(0), self.vertices[self.faces].astype(float)
+        areas = np.linalg.norm(np.cross(*(corners[:, 1:] - corners[:, :1]).swapaxes(0, 1)), axis=1)
+        chosen = rng.choice(corners, count, p=areas / areas.sum())
+        return np.einsum("nc,ncd->nd", rng.dirichlet(np.ones(3), count), chosen)
+
     def as_obj(self) -> str:
         """An OBJ file with one named object per convex piece, so that touching ones stay apart."""
         lines = [f"v {x:.9g} {y:.9g} {z:.9g}" for x, y, z in self.vertices]
@@ -65,8 +72,23 @@ class Geometry:
         return cls(**arrays, grasps=grasps)
 
 
+class Model(Protocol):
+    """What a member of any object set has. `ObjectModel` says what each means."""
+
+    @property
+    def name(self) -> str: ...
+    @property
+    def category(self) -> str: ...
+    @property
+    def density(self) -> float: ...
+    @property
+    def digest(self) -> str: ...
+    @property
+    def path(self) -> Path: ...
+
+
 class ObjectModel(NamedTuple):
-    """One member of an object set."""
+    """One member of a set of rigid objects."""
 
     name: str
     category: str
@@ -76,7 +98,7 @@ class ObjectModel(NamedTuple):
     geometry: Geometry
 
 
-def set_digest(models: Sequence[ObjectModel]) -> str:
+def set_digest(models: Sequence[Model]) -> str:
     """A hash of an object set's names, densities and contents."""
     contents = [(model.name, model.density, model.digest) for model in models]
     return hashlib.sha256(json.dumps(contents).encode()).hexdigest()

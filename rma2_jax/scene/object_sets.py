@@ -1,34 +1,51 @@
-"""Resolves `--objects` to a list of models."""
+"""Resolves `--objects` to a list of models. There is one catalogue for each kind of object."""
 
 import dataclasses
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from rma2_jax.errors import InputError
-from rma2_jax.scene import downloads, folders, shapes
-from rma2_jax.scene.model import ObjectModel
+from rma2_jax.scene import downloads, faucets, folders, partnet, shapes
+from rma2_jax.scene.mechanism import MechanismModel, load_mechanisms
+from rma2_jax.scene.model import Model, ObjectModel
 from rma2_jax.scene.sources import load_models
 
-NAMED_SETS = ("cube", "shapes", *downloads.DOWNLOADS)
+_SPLIT_SETS = ("shapes", "faucets")
 
 
-def canonical(objects: str) -> str:
-    """A set's name as it is, or a folder as an absolute path."""
-    if objects in NAMED_SETS:
-        return objects
-    folder = Path(objects).expanduser()
-    if not objects or not folder.is_dir():
-        raise InputError(
-            f"unknown --objects={objects}; choose from {', '.join(NAMED_SETS)}, "
-            "or give a folder of meshes"
-        )
-    return str(folder.resolve())
+class Catalogue(NamedTuple):
+    """The sets that a task can use. The first name is its default."""
+
+    names: tuple[str, ...]
+    folders: str  # What a user's folder must hold, or nothing if the task takes none.
+    read: Callable[[str, float, bool], Sequence[Model]]
+
+    def canonical(self, objects: str) -> str:
+        """A set's name as it is, or a folder as an absolute path."""
+        if objects in self.names:
+            return objects
+        folder = Path(objects).expanduser()
+        if not (self.folders and objects and folder.is_dir()):
+            other = self.folders and f", or give a folder of {self.folders}"
+            raise InputError(
+                f"unknown --objects={objects}; choose from {', '.join(self.names)}{other}"
+            )
+        return str(folder.resolve())
+
+    def load(self, objects: str, scale: float = 1.0, held_out: bool = False) -> Sequence[Model]:
+        """The models of a named set or a folder, with every length multiplied by `scale`."""
+        objects = self.canonical(objects)
+        if held_out and objects not in _SPLIT_SETS:
+            raise InputError(
+                f"--objects={objects} has no held-out split; only {' and '.join(_SPLIT_SETS)} do"
+            )
+        if scale != 1 and self is not RIGID:
+            raise InputError("--object_scale does not apply: this task sizes its own objects")
+        return self.read(objects, scale, held_out)
 
 
-def load_objects(objects: str, scale: float = 1.0, held_out: bool = False) -> list[ObjectModel]:
-    """The models of a named set or a folder, with every length multiplied by `scale`."""
-    objects = canonical(objects)
-    if held_out and objects != "shapes":
-        raise InputError(f"--objects={objects} has no held-out split; only shapes has one")
+def _rigid(objects: str, scale: float, held_out: bool) -> list[ObjectModel]:
     if objects == "cube":
         sources = shapes.cube()
     elif objects == "shapes":
@@ -37,3 +54,20 @@ def load_objects(objects: str, scale: float = 1.0, held_out: bool = False) -> li
         folder = downloads.fetch(objects) if objects in downloads.DOWNLOADS else Path(objects)
         sources = folders.find_sources(folder)
     return load_models([dataclasses.replace(s, scale=s.scale * scale) for s in sources])
+
+
+def _peg(*_: object) -> list[ObjectModel]:
+    """Each episode stretches the cube into its peg and the walls of its hole."""
+    return [model._replace(name="peg", category="peg") for model in load_models(shapes.cube())]
+
+
+def _faucets(objects: str, _: float, held_out: bool) -> list[MechanismModel]:
+    generated = objects == "faucets"
+    return load_mechanisms(
+        faucets.faucets(held_out) if generated else partnet.find_designs(Path(objects))
+    )
+
+
+RIGID = Catalogue(("cube", "shapes", *downloads.DOWNLOADS), "meshes", _rigid)
+PEGS = Catalogue(("peg",), "", _peg)
+FAUCETS = Catalogue(("faucets",), "PartNet-Mobility models", _faucets)

@@ -1,21 +1,25 @@
 """Procedural objects: the cube, and a seeded set of household shapes built from convex pieces."""
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from typing import TypeVar
 
 import numpy as np
 
-from rma2_jax.scene.model import ObjectModel
+from rma2_jax.scene.model import Model
 from rma2_jax.scene.sources import Source
 
 _PER_CATEGORY = 8
 _HELD_OUT = 2  # The last of each category.
 
+CUBE_SIDE = 0.04
+
+_Made = TypeVar("_Made")
 Pieces = list[np.ndarray]
 Uniform = Callable[[float, float], float]
 
 
-def box(size: Sequence[float], centre: Sequence[float] = (0, 0, 0)) -> np.ndarray:
+def box(size: Sequence[float], centre: Sequence[float] | np.ndarray = (0, 0, 0)) -> np.ndarray:
     """The corners of a box."""
     return np.array(list(itertools.product((-0.5, 0.5), repeat=3))) * size + centre
 
@@ -25,7 +29,8 @@ def _revolve(profile: Sequence[tuple[float, float]], angles: np.ndarray) -> np.n
     return np.array([(r * np.cos(a), r * np.sin(a), z) for r, z in profile for a in angles])
 
 
-def _lathe(*profile: tuple[float, float], sides: int = 12) -> np.ndarray:
+def lathe(*profile: tuple[float, float], sides: int = 12) -> np.ndarray:
+    """A solid of revolution about z, from the (radius, height) points of its profile."""
     return _revolve(profile, np.arange(sides) * 2 * np.pi / sides)
 
 
@@ -37,7 +42,7 @@ def _hollow(*section: tuple[float, float]) -> Pieces:
 def _vessel(foot: float, rim: float, height: float) -> Pieces:
     wall = 0.004
     staves = _hollow((foot, 0), (foot - wall, 0), (rim, height), (rim - wall, height))
-    return [*staves, _lathe((foot - wall, 0), (foot - wall, wall), sides=10)]
+    return [*staves, lathe((foot - wall, 0), (foot - wall, wall), sides=10)]
 
 
 def _block(u: Uniform) -> Pieces:
@@ -46,12 +51,12 @@ def _block(u: Uniform) -> Pieces:
 
 def _can(u: Uniform) -> Pieces:
     radius = u(0.016, 0.03)
-    return [_lathe((radius, 0), (radius, u(0.03, 0.11)), sides=16)]
+    return [lathe((radius, 0), (radius, u(0.03, 0.11)), sides=16)]
 
 
 def _fruit(u: Uniform) -> Pieces:
     latitudes = np.linspace(-1.2, 1.2, 5)
-    ball = _lathe(*zip(np.cos(latitudes), np.sin(latitudes), strict=True))
+    ball = lathe(*zip(np.cos(latitudes), np.sin(latitudes), strict=True))
     return [ball * u(0.017, 0.028) * (u(1.0, 1.5), 1, u(0.8, 1.0))]
 
 
@@ -59,8 +64,8 @@ def _bottle(u: Uniform) -> Pieces:
     radius, neck, body = u(0.02, 0.032), u(0.008, 0.013), u(0.05, 0.09)
     shoulder = body + u(0.015, 0.03)
     return [
-        _lathe((radius, 0), (radius, body), (neck, shoulder)),
-        _lathe((neck, shoulder), (neck, shoulder + u(0.015, 0.035))),
+        lathe((radius, 0), (radius, body), (neck, shoulder)),
+        lathe((neck, shoulder), (neck, shoulder + u(0.015, 0.035))),
     ]
 
 
@@ -96,7 +101,7 @@ def _hammer(u: Uniform) -> Pieces:
 def _dumbbell(u: Uniform) -> Pieces:
     bar, grip, weight, disc = u(0.02, 0.04), u(0.007, 0.011), u(0.017, 0.027), u(0.012, 0.022)
     spans = ((weight, -bar - disc, -bar), (grip, -bar, bar), (weight, bar, bar + disc))
-    return [np.roll(_lathe((r, low), (r, high), sides=6), 1, axis=1) for r, low, high in spans]
+    return [np.roll(lathe((r, low), (r, high), sides=6), 1, axis=1) for r, low, high in spans]
 
 
 _CATEGORIES = (_block, _can, _fruit, _bottle, _cup, _bowl, _ring, _bracket, _hammer, _dumbbell)
@@ -104,21 +109,30 @@ _CATEGORIES = (_block, _can, _fruit, _bottle, _cup, _bowl, _ring, _bracket, _ham
 
 def cube() -> list[Source]:
     """The 4 cm cube."""
-    return [Source("cube", "cube", pieces=[box((0.04, 0.04, 0.04))])]
+    return [Source("cube", "cube", pieces=[box([CUBE_SIDE] * 3)])]
 
 
-def is_cube(models: Sequence[ObjectModel]) -> bool:
+def is_cube(models: Sequence[Model]) -> bool:
     """Whether an object set is the built-in cube at its own size, whatever others are called."""
     return [model.digest for model in models] == [source.digest() for source in cube()]
 
 
+def seeded(
+    makers: Sequence[Callable[[Uniform], _Made]], each: int, held_out: bool
+) -> Iterator[tuple[str, str, _Made]]:
+    """The name, category and product of one split of `each` seeded calls to every maker."""
+    split = each - _HELD_OUT
+    for index, make in enumerate(makers):
+        category = make.__name__.lstrip("_")
+        for number in range(split, each) if held_out else range(split):
+            yield (
+                f"{category}_{number}",
+                category,
+                make(np.random.default_rng([index, number]).uniform),
+            )
+
+
 def shapes(held_out: bool = False) -> list[Source]:
     """The 60 training shapes, or the 20 others of the same ten categories."""
-    split = _PER_CATEGORY - _HELD_OUT
-    sources = []
-    for index, make in enumerate(_CATEGORIES):
-        category = make.__name__.lstrip("_")
-        for number in range(split, _PER_CATEGORY) if held_out else range(split):
-            pieces = make(np.random.default_rng([index, number]).uniform)
-            sources.append(Source(f"{category}_{number}", category, pieces=pieces))
-    return sources
+    made = seeded(_CATEGORIES, _PER_CATEGORY, held_out)
+    return [Source(name, category, pieces=pieces) for name, category, pieces in made]

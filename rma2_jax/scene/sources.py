@@ -5,6 +5,7 @@ import hashlib
 import os
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import platformdirs
@@ -33,6 +34,8 @@ class Source:
     scale: float = 1.0
     density: float = 1000.0
     tilt: float = 0.0  # It is set down up to this many radians off upright.
+    is_link: bool = False  # It is part of a mechanism: of any size, and never picked up.
+    frames: Sequence[np.ndarray] = ()  # Places each of a link's files, as a 4 × 4 matrix.
 
     def digest(self) -> str:
         """A hash of everything that the geometry depends on. File names are not part of it."""
@@ -43,7 +46,8 @@ class Source:
                     f"{path} is {size / 1e6:,.0f} MB; the limit is {MAX_FILE_BYTES / 1e6:.0f} MB"
                 )
             digest.update(path.read_bytes())
-        for piece in self.pieces:
+        digest.update(b"link" * self.is_link)
+        for piece in (*self.pieces, *self.frames):
             digest.update(np.rint(piece * 1e6).astype("<i4").tobytes())
         return digest.hexdigest()[:32]
 
@@ -65,22 +69,28 @@ def _build(missing: dict[Path, Source]) -> None:
     # The mesh libraries take a second to import, which a warm cache need not pay.
     from rma2_jax.scene.decompose import convex_pieces
     from rma2_jax.scene.geometry import build_geometry
-    from rma2_jax.scene.meshes import check_size, read_object
+    from rma2_jax.scene.meshes import check_size, read_link, read_object
+
+    def meshes(source: Source) -> list[Any]:
+        if source.frames:
+            return [read_link(source.files, source.frames)]
+        return read_object(source.files, source.scale)
 
     # Check every file before the slow work, and before anything is written.
     for source in missing.values():
-        bounds = [mesh.bounds for mesh in read_object(source.files, source.scale)]
+        bounds = [mesh.bounds for mesh in meshes(source)]
         name = f"{source.name} ({source.files[0]})" if source.files else source.name
-        check_size(name, bounds + [piece * source.scale for piece in source.pieces])
+        if not source.is_link:
+            check_size(name, bounds + [piece * source.scale for piece in source.pieces])
     for path, source in tqdm(
         missing.items(), "Preparing objects", leave=False, mininterval=1, delay=1
     ):
         pieces = [piece * source.scale for piece in source.pieces]
-        for mesh in read_object(source.files, source.scale):
+        for mesh in meshes(source):
             pieces += convex_pieces(mesh)
         path.parent.mkdir(parents=True, exist_ok=True)
         partial = path.with_suffix(f".{os.getpid()}.npz")
-        geometry = build_geometry(pieces, source.tilt)
+        geometry = build_geometry(pieces, source.tilt, graspable=not source.is_link)
         partial.write_text(geometry.as_obj())
         partial.replace(path.with_suffix(".obj"))
         geometry.save(partial)

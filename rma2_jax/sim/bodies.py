@@ -1,8 +1,8 @@
-"""Builds rigid bodies from geometry."""
+"""Builds rigid bodies from geometry, and places them in a scene."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 import sapien
@@ -11,6 +11,37 @@ from sapien import physx
 from rma2_jax.scene.model import Geometry
 
 _DAMPING = 0.1
+_STILL = np.zeros(8, np.float32)  # Velocities, and a hinge.
+_NO_HINGE = _STILL[:2]
+
+Solid = tuple[Geometry, np.ndarray, sapien.Pose]  # with its scale [3]
+
+
+class Placement(NamedTuple):
+    """One body of an episode, as `Bodies` describes it, and how it touches others."""
+
+    scale: np.ndarray
+    density: float
+    pose: sapien.Pose
+    link: int
+    material: physx.PhysxMaterial
+    groups: list[int]
+
+
+class Placed(Protocol):
+    """A body that is ready to join a scene."""
+
+    entities: list[sapien.Entity]
+    component: physx.PhysxRigidBaseComponent  # The part that is reported and pushed.
+
+    def join(self, scene: sapien.Scene) -> None:
+        """Enters the scene, at rest."""
+
+    def report(self) -> Iterable[np.ndarray]:
+        """Its share of the raw state. It is called once a step."""
+
+    def solids(self) -> Iterable[Solid]:
+        """What a camera can see of it."""
 
 
 class MassProperties(NamedTuple):
@@ -28,13 +59,9 @@ class MassProperties(NamedTuple):
         frame[:3, :3], frame[:3, 3] = axes * np.sign(np.linalg.det(axes)), centre
         return cls(mass, moments, sapien.Pose(frame))
 
-    def assign(
-        self, body: physx.PhysxRigidBodyComponent, scale: float = 1.0, density: float = 1.0
-    ) -> None:
-        """Gives `body` these properties, with lengths and density multiplied."""
-        body.mass = self.mass * density * scale**3
-        body.inertia = self.moments * density * scale**5
-        body.cmass_local_pose = self.frame
+    def assign(self, body: physx.PhysxRigidBodyComponent) -> None:
+        """Gives `body` these properties."""
+        body.mass, body.inertia, body.cmass_local_pose = self
 
 
 class Blueprint:
@@ -42,8 +69,10 @@ class Blueprint:
 
     def __init__(self, path: Path) -> None:
         self.geometry = geometry = Geometry.load(path)
-        volume, self._pieces_file = float(geometry.volume), str(path.with_suffix(".obj"))
-        self._mass = MassProperties.from_tensor(volume, np.zeros(3), geometry.inertia)
+        self._pieces_file = str(path.with_suffix(".obj"))
+        self._mass = MassProperties.from_tensor(
+            float(geometry.volume), np.zeros(3), geometry.inertia
+        )
         # PhysX handles boxes faster than hulls.
         boxes = [(piece.mean(0), np.ptp(piece, axis=0) / 2) for piece in geometry.pieces]
         boxy = all(
@@ -52,20 +81,32 @@ class Blueprint:
         )
         self._boxes = boxes if boxy else []
 
-    def build(
-        self, scale: float, density: float, material: physx.PhysxMaterial, groups: list[int]
-    ) -> physx.PhysxRigidDynamicComponent:
-        """A free body whose origin is its centre of mass."""
-        body = physx.PhysxRigidDynamicComponent()
-        self._mass.assign(body, scale, density)  # First, or PhysX recomputes it for every shape.
-        for shape in self._shapes(scale, material):
-            shape.set_collision_groups(groups)
+    def place(self, placement: Placement) -> Placed:
+        """A free body, or with no density a fixed one. Its origin is its centre of mass."""
+        return (_Free if placement.density else _Fixed)(self, placement)
+
+    def fill(self, body: physx.PhysxRigidBaseComponent, placement: Placement) -> None:
+        """Gives `body` its mass and its shapes."""
+        if placement.density:  # First, or PhysX recomputes it for every shape.
+            self._scaled_mass(placement.scale, placement.density).assign(body)
+        for shape in self._shapes(placement.scale, placement.material):
+            shape.set_collision_groups(placement.groups)
             body.attach(shape)
-        body.linear_damping = body.angular_damping = _DAMPING
-        return body
+
+    def _scaled_mass(self, scale: np.ndarray, density: float) -> MassProperties:
+        x, y, z = scale.tolist()
+        gain, (mass, moments, frame) = density * x * y * z, self._mass
+        if x == y == z:
+            return MassProperties(gain * mass, gain * x * x * moments, frame)
+        # Second moments of position scale with their two axes, and the inertia follows from them.
+        inertia = self.geometry.inertia
+        second = (np.trace(inertia) / 2 * np.eye(3) - inertia) * np.outer(scale, scale) * gain
+        return MassProperties.from_tensor(
+            gain * mass, np.zeros(3), np.trace(second) * np.eye(3) - second
+        )
 
     def _shapes(
-        self, scale: float, material: physx.PhysxMaterial
+        self, scale: np.ndarray, material: physx.PhysxMaterial
     ) -> Iterator[physx.PhysxCollisionShape]:
         for centre, half_size in self._boxes:
             shape = physx.PhysxCollisionShapeBox(half_size * scale, material)
@@ -73,5 +114,46 @@ class Blueprint:
             yield shape
         if not self._boxes:  # SAPIEN cooks a file's hulls once, but an array's every time.
             yield from physx.PhysxCollisionShapeConvexMesh.load_multiple(
-                self._pieces_file, [scale] * 3, material
+                self._pieces_file, scale, material
             )
+
+
+class _Rigid:
+    kind: type[physx.PhysxRigidBaseComponent]
+
+    def __init__(self, blueprint: Blueprint, placement: Placement) -> None:
+        self.component = self.kind()
+        blueprint.fill(self.component, placement)
+        self.entities = [sapien.Entity().add_component(self.component)]
+        self.entities[0].pose = placement.pose
+        self._shape = blueprint.geometry, placement.scale
+
+    def join(self, scene: sapien.Scene) -> None:
+        scene.add_entity(self.entities[0])
+
+    def solids(self) -> Iterable[Solid]:
+        return [(*self._shape, self.component.entity_pose)]
+
+
+class _Free(_Rigid):
+    kind = physx.PhysxRigidDynamicComponent
+
+    def __init__(self, blueprint: Blueprint, placement: Placement) -> None:
+        super().__init__(blueprint, placement)
+        self.component.linear_damping = self.component.angular_damping = _DAMPING
+
+    def report(self) -> Iterable[np.ndarray]:
+        body = self.component
+        pose = body.entity_pose
+        return pose.p, pose.q, body.linear_velocity, body.angular_velocity, _NO_HINGE
+
+
+class _Fixed(_Rigid):
+    kind = physx.PhysxRigidStaticComponent
+
+    def __init__(self, blueprint: Blueprint, placement: Placement) -> None:
+        super().__init__(blueprint, placement)
+        self._state = [np.concatenate([placement.pose.p, placement.pose.q, _STILL])]
+
+    def report(self) -> Iterable[np.ndarray]:
+        return self._state

@@ -10,6 +10,7 @@ import sapien
 from rma2_jax.scene import panda, shapes
 from rma2_jax.scene.model import Geometry
 from rma2_jax.scene.rays import RayCaster
+from rma2_jax.sim.bodies import Solid
 from rma2_jax.sim.robot import HAND_IN_LAST_LINK, box_pose, finger_pose
 
 CAMERA_IN_LAST_LINK = HAND_IN_LAST_LINK * sapien.Pose(panda.CAMERA_POSITION)
@@ -17,6 +18,7 @@ CAMERA_IN_LAST_LINK = HAND_IN_LAST_LINK * sapien.Pose(panda.CAMERA_POSITION)
 _RAYS = panda.camera_rays().reshape(-1, 3)
 _COLUMNS = _RAYS.T.copy()  # A vector multiplies long rows faster than short ones.
 _UNIT_COLUMNS = _COLUMNS / np.linalg.norm(_COLUMNS, axis=0)
+_UNSCALED = np.ones(3, np.float32)
 _FINGER_STEPS = 4000  # per metre
 _QUADS = np.array(
     [[0, 1, 3, 2], [4, 6, 7, 5], [0, 4, 5, 1], [2, 3, 7, 6], [0, 2, 6, 4], [1, 5, 7, 3]]
@@ -32,9 +34,12 @@ def _caster(geometry: Geometry) -> tuple[RayCaster, float]:
 
 
 def _cast(
-    caster: RayCaster, camera_in_mesh: sapien.Pose, scale: float = 1.0, rays: np.ndarray = _RAYS
+    caster: RayCaster,
+    camera_in_mesh: sapien.Pose,
+    scale: np.ndarray = _UNSCALED,
+    rays: np.ndarray = _RAYS,
 ) -> np.ndarray:
-    frame = camera_in_mesh.to_transformation_matrix() / np.float32(scale)
+    frame = camera_in_mesh.to_transformation_matrix()[:3] / scale[:, None]
     return caster.distances(frame[:3, 3], rays @ frame[:3, :3].T)
 
 
@@ -58,18 +63,16 @@ def _finger_depth(side: int, opening: int) -> np.ndarray:
     return np.min(views, axis=0)
 
 
-def render_depth(
-    camera: sapien.Pose, fingers: np.ndarray, bodies: Iterable[tuple[Geometry, float, sapien.Pose]]
-) -> np.ndarray:
-    """The z-depth [pixels, pixels] of table, fingers and (geometry, scale, pose) bodies."""
+def render_depth(camera: sapien.Pose, fingers: np.ndarray, solids: Iterable[Solid]) -> np.ndarray:
+    """The z-depth [pixels, pixels] of table, fingers and solids."""
     frame = camera.to_transformation_matrix()
     depth = frame[2, 3] / np.maximum(-frame[2, :3] @ _COLUMNS, np.float32(1e-9))
     for side, opening in enumerate(fingers.tolist()):
         steps = round(min(max(0.0, opening), panda.FINGER_TRAVEL) * _FINGER_STEPS)
         np.minimum(depth, _finger_depth(side, steps), out=depth)
-    for geometry, scale, pose in bodies:
+    for geometry, scale, pose in solids:
         caster, radius = _caster(geometry)
-        rays = _rays_through((camera.inv() * pose).p, radius * scale)
+        rays = _rays_through((camera.inv() * pose).p, radius * max(scale.tolist()))
         if len(rays):
             seen = _cast(caster, pose.inv() * camera, scale, _RAYS.take(rays, axis=0))
             depth[rays] = np.minimum(depth[rays], seen)

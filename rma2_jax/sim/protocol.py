@@ -29,6 +29,7 @@ class Solver:
 
 SOLVERS = {
     "fast": Solver(5, 0, 0.0005, 0.005, modern=True),
+    "close": Solver(25, 1, 0.002, 0.005, modern=False),
     "reference": Solver(25, 1, 0.02, 0.02, modern=False),
 }
 
@@ -69,10 +70,11 @@ class Setup:
                 ("reset", "i4"),
                 ("joints", "f4", (panda.NUM_JOINTS,)),
                 ("model", "i4", (k,)),
-                ("scale", "f4", (k,)),
+                ("scale", "f4", (k, 3)),
                 ("density", "f4", (k,)),
                 ("friction", "f4", (k,)),
                 ("pose", "f4", (k, 7)),
+                ("link", "i4", (k,)),
                 # Read by a step.
                 ("targets", "f4", (panda.NUM_JOINTS,)),
                 ("forces", "f4", (k, 3)),

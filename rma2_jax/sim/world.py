@@ -9,9 +9,9 @@ from sapien import physx
 
 from rma2_jax.scene import panda
 from rma2_jax.scene.episode import unpack_state
-from rma2_jax.scene.model import Geometry
-from rma2_jax.sim.bodies import Blueprint
+from rma2_jax.sim.bodies import Blueprint, Placed, Placement
 from rma2_jax.sim.camera import CAMERA_IN_LAST_LINK, render_depth
+from rma2_jax.sim.mechanisms import MechanismBlueprint
 from rma2_jax.sim.protocol import Setup
 from rma2_jax.sim.robot import build_panda
 
@@ -23,14 +23,15 @@ _ALL_GROUPS = 0xFFFFFFFF
 # that it balances, in the hand's. A finger weighs 15 g, so its inertia adds under half a newton.
 _JOINT_TO_CONTACT = np.array([[1, -1, -1], [-1, 1, -1]], np.float32)
 _NO_TORQUE = np.zeros(3, np.float32)
+_UNTOUCHED = np.zeros(6, np.float32)
 _AT_REST = np.zeros(panda.NUM_JOINTS, np.float32)
 
 _drive = physx.PhysxArticulationJoint.set_drive_target
 
 
 @functools.cache
-def _blueprint(path: str) -> Blueprint:
-    return Blueprint(Path(path))
+def _blueprint(path: str) -> Blueprint | MechanismBlueprint:
+    return (MechanismBlueprint if path.endswith(".json") else Blueprint)(Path(path))
 
 
 class _Cell:
@@ -47,8 +48,7 @@ class _Cell:
         self.materials = [
             physx.PhysxMaterial(1.0, 1.0, _RESTITUTION) for _ in range(setup.num_bodies)
         ]
-        self.bodies: list[physx.PhysxRigidDynamicComponent] = []
-        self.shapes: list[tuple[Geometry, float]] = []
+        self.bodies: list[Placed] = []
 
 
 class World:
@@ -77,38 +77,40 @@ class World:
         fields, state = self._fields, self._state
         for index in fields["reset"].nonzero()[0].tolist():
             self._replace_bodies(index)
-            robot, joints = self._cells[index].robot, fields["joints"][index]
-            robot.qpos, robot.qvel = joints, _AT_REST
-            fields["state"][index] = 0.0
-            state.joints[index], state.body_poses[index] = joints, fields["pose"][index]
+            cell, joints = self._cells[index], fields["joints"][index]
+            cell.robot.qpos, cell.robot.qvel = joints, _AT_REST
+            parts = [part for body in cell.bodies for part in body.report()]
+            fields["state"][index] = np.concatenate([joints, _AT_REST, _UNTOUCHED, *parts])
+            state.body_poses[index, :, :3] -= cell.origin
             if self._setup.depth:
                 self._render(index)
 
     def _replace_bodies(self, index: int) -> None:
         cell = self._cells[index]
         for body in cell.bodies:
-            self._scene.remove_entity(body.entity)
-        cell.bodies, cell.shapes = [], []
-        columns = [
-            self._fields[name][index].tolist() for name in ("model", "scale", "density", "friction")
+            for entity in reversed(body.entities):
+                self._scene.remove_entity(entity)
+        cell.bodies, fields = [], self._fields
+        arrays = fields["scale"][index].copy(), fields["pose"][index]
+        numbers = [
+            fields[name][index].tolist() for name in ("model", "density", "friction", "link")
         ]
-        for material, pose, model, scale, density, friction in zip(
-            cell.materials, self._fields["pose"][index], *columns, strict=True
+        for material, scale, pose, model, density, friction, link in zip(
+            cell.materials, *arrays, *numbers, strict=True
         ):
-            blueprint = _blueprint(self._setup.geometry_paths[model])
             material.static_friction = material.dynamic_friction = friction
-            body = blueprint.build(scale, density, material, cell.groups)
-            entity = sapien.Entity().add_component(body)
-            entity.pose = sapien.Pose(pose[:3] + cell.origin, pose[3:])
-            self._scene.add_entity(entity)
-            cell.bodies.append(body)
-            cell.shapes.append((blueprint.geometry, scale))
+            where = sapien.Pose(pose[:3] + cell.origin, pose[3:])
+            placement = Placement(scale, density, where, link, material, cell.groups)
+            cell.bodies.append(_blueprint(self._setup.geometry_paths[model]).place(placement))
+            cell.bodies[-1].join(self._scene)
 
     def step(self) -> None:
         """Advances every environment by one control step, and reports its state."""
         list(map(_drive, self._joints, self._fields["targets"].ravel().tolist()))
         pushes = [
-            functools.partial(body.add_force_torque, np.array(force, np.float32), _NO_TORQUE)
+            functools.partial(
+                body.component.add_force_torque, np.array(force, np.float32), _NO_TORQUE
+            )
             for cell, forces in zip(self._cells, self._fields["forces"].tolist(), strict=True)
             for body, force in zip(cell.bodies, forces, strict=True)
             if any(force)
@@ -128,8 +130,7 @@ class World:
             robot = cell.robot
             parts += robot.qpos, robot.qvel, robot.link_incoming_joint_forces[-2:, :3]
             for body in cell.bodies:
-                pose = body.entity_pose
-                parts += pose.p, pose.q, body.linear_velocity, body.angular_velocity
+                parts += body.report()
         self._fields["state"][:] = np.concatenate(parts, None).reshape(len(self._cells), -1)
         state = self._state
         state.body_poses[..., :3] -= self._origins
@@ -140,7 +141,7 @@ class World:
         self._fields["depth"][index] = render_depth(
             cell.last_link.entity_pose * CAMERA_IN_LAST_LINK,
             self._state.joints[index, -2:],
-            [(*s, body.entity_pose) for s, body in zip(cell.shapes, cell.bodies, strict=True)],
+            [solid for body in cell.bodies for solid in body.solids()],
         )
 
 

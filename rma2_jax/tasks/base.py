@@ -1,14 +1,19 @@
 """The interface of a task. Its methods are pure functions of one environment."""
 
 from collections.abc import Sequence
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, TypeVar
 
+import jax
+import jax.numpy as jnp
 from jax import Array
 
-from rma2_jax.scene.episode import Episode, Noise, RawState
-from rma2_jax.scene.model import ObjectModel
+from rma2_jax.scene.episode import Bodies, Episode, Noise, RawState
+from rma2_jax.scene.model import Model
 
+_Tree = TypeVar("_Tree")
 Observation = dict[str, Array]
+
+TOP_FRICTION = 1.1
 
 # The observation groups that a real robot has. The others exist only in simulation.
 DEPLOYABLE_GROUPS = ("agent", "object", "goal", "depth")
@@ -23,6 +28,10 @@ class Physics(NamedTuple):
     disturbance: Array  # m/s²
     noise: Noise
 
+    def episode(self, key: Array, joints: Array, bodies: Bodies, goal: Any) -> Episode:
+        """An episode with this disturbance, which `key` seeds, and this noise."""
+        return Episode(jax.random.key_data(key), joints, bodies, self.disturbance, self.noise, goal)
+
 
 class Assistance(NamedTuple):
     """The shares of episodes that have a training start. With none, starts are the test's."""
@@ -34,7 +43,11 @@ class Assistance(NamedTuple):
 class Task(Protocol):
     """Starts, observations, reward and success."""
 
-    models: Sequence[ObjectModel]
+    top_friction: float  # of the training range
+
+    @property
+    def models(self) -> Sequence[Model]:
+        """The object set."""
 
     def sample(self, key: Array, model: Array, physics: Physics, assist: Assistance) -> Episode:
         """An episode with the given model."""
@@ -50,3 +63,18 @@ class Task(Protocol):
 
     def masses(self, episode: Episode) -> Array:
         """The bodies' masses [K]."""
+
+
+def falloff(x: Array) -> Array:
+    """1 at zero, and towards 0 beyond one."""
+    return 1 - jnp.tanh(x)
+
+
+def choose(condition: Array, one: _Tree, other: _Tree) -> _Tree:
+    """`jnp.where` for whole trees."""
+    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), one, other)
+
+
+def pay(success: Array, terms: dict[str, Array]) -> dict[str, Array]:
+    """The reward's terms, of which success takes the place with 1."""
+    return {name: term * ~success for name, term in terms.items()} | {"success": 1.0 * success}

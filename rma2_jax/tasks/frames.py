@@ -53,6 +53,11 @@ def rotate(rotation: Array, vectors: Array) -> Array:
     return vectors + rotation[0] * twice + jnp.cross(rotation[1:], twice)
 
 
+def from_pose(pose: Array) -> Frame:
+    """The frame of a position and a quaternion [7]."""
+    return Frame(pose[:3], rotate(pose[3:], jnp.eye(3)))
+
+
 def yaw(angle: Array) -> Array:
     """The quaternion of a turn about z."""
     return jnp.array([jnp.cos(angle / 2), 0.0, 0.0, jnp.sin(angle / 2)])

@@ -4,6 +4,7 @@ import math
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from rma2_jax.scene import panda
@@ -14,6 +15,12 @@ from rma2_jax.tasks.frames import Frame
 _MIN_FORCE = 0.5  # newtons: above what a finger's own inertia can cause
 _DISTURBANCE_DECAY = 0.8
 _DISTURBANCE_CHANCE = 0.1
+# Directions of the gripper's frame along which the teacher is told an object's reach.
+_DIRECTIONS = np.array(
+    [(np.cos(a), np.sin(a), 0) for a in np.arange(6) * np.pi / 6]
+    + [(0, 0, 1), (0.7, 0, 0.7), (-0.7, 0, 0.7), (0, 0.7, 0.7), (0, -0.7, 0.7)],
+    np.float32,
+)
 
 
 def is_grasping(state: RawState, degrees: float) -> Array:
@@ -51,6 +58,23 @@ def offset_features(tcp: Frame, offset: Array) -> Array:
     """A world offset in the gripper's frame, as it is and with the last centimetres magnified."""
     local = tcp.to_local(offset)
     return jnp.concatenate([local, jnp.tanh(20 * local)])
+
+
+def biased_frame(pose: Array, noise: Noise, tcp: Frame) -> Frame:
+    """A body's frame, with the episode's bias on its rotation and its axes in the gripper's."""
+    rotation = frames.compose(frames.quaternion(noise.rotation), pose[3:])
+    return Frame(pose[:3], tcp.to_local(frames.rotate(rotation, jnp.eye(3))))
+
+
+def reach_features(in_gripper: Frame, outline: Array) -> Array:
+    """How far a body's points [N, 3] reach, each way, along directions fixed to the gripper."""
+    reach = frames.dot(in_gripper.to_local(jnp.asarray(_DIRECTIONS))[:, None], outline)
+    return jnp.append(reach.max(1), reach.min(1))
+
+
+def force_features(state: RawState) -> Array:
+    """The fingers' forces. Along x only the sum counts: the difference is the solver's whim."""
+    return jnp.tanh(jnp.append(state.finger_forces[:, 1:], state.finger_forces[:, 0].sum()) / 20)
 
 
 def depth_features(depth: Array, tcp: Frame) -> Array:

@@ -1,7 +1,7 @@
 """Pick and place: bring an object's centre of mass to a point, and hold still."""
 
 from collections.abc import Sequence
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,11 +13,9 @@ from rma2_jax.scene import panda
 from rma2_jax.scene.episode import Bodies, Episode, RawState
 from rma2_jax.scene.model import Grasps, ObjectModel
 from rma2_jax.scene.shapes import is_cube
-from rma2_jax.tasks import controller, frames, gripper, starts
-from rma2_jax.tasks.base import Assistance, Observation, Physics
+from rma2_jax.tasks import base, controller, frames, gripper, starts
+from rma2_jax.tasks.base import Assistance, Observation, Physics, choose, falloff
 from rma2_jax.tasks.frames import Frame
-
-_Tree = TypeVar("_Tree")
 
 GOAL_RADIUS = 0.025
 STILL_SPEED = 0.2
@@ -25,12 +23,6 @@ _TALL = 0.15
 _HOME = np.pi * np.array([0, 1 / 8, 0, -5 / 8, 0, 3 / 4, 1 / 4], np.float32)
 _HIGH_HOME = np.pi * np.array([0, 0, 0, -2 / 3, 0, 2 / 3, 1 / 4], np.float32)
 _GOAL_DRAWS = 8  # All lie within 0.05 of the object less than once in 10¹² episodes.
-# Directions of the gripper's frame along which the teacher is told the object's reach.
-_DIRECTIONS = np.array(
-    [(np.cos(a), np.sin(a), 0) for a in np.arange(6) * np.pi / 6]
-    + [(0, 0, 1), (0.7, 0, 0.7), (-0.7, 0, 0.7), (0, 0.7, 0.7), (0, -0.7, 0.7)],
-    np.float32,
-)
 
 
 class Goal(NamedTuple):
@@ -62,14 +54,6 @@ class _Aim(NamedTuple):
     angle: Array  # The gripper must turn by this much, from 0 to π/2.
 
 
-def _falloff(x: Array) -> Array:
-    return 1 - jnp.tanh(x)
-
-
-def _choose(condition: Array, one: _Tree, other: _Tree) -> _Tree:
-    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), one, other)
-
-
 def _aim(tcp: Frame, pose: Array, grasps: Grasps) -> _Aim:
     undo = pose[3:] * jnp.array([1.0, -1.0, -1.0, -1.0])
     point, x, y, z = frames.rotate(undo, jnp.vstack([tcp.position - pose[:3], tcp.axes]))
@@ -82,6 +66,8 @@ def _aim(tcp: Frame, pose: Array, grasps: Grasps) -> _Aim:
 
 class Pick:
     """ManiSkill's `PickCube` for the cube, and its `PickSingle` for every other object set."""
+
+    top_friction = base.TOP_FRICTION
 
     def __init__(self, models: Sequence[ObjectModel], reward: str = "shaped") -> None:
         self.models = models
@@ -105,7 +91,6 @@ class Pick:
         position = jnp.array([0.2 * x - 0.1, 0.2 * y - 0.1, scale * shape.rest_heights[rest]])
         rotation = frames.compose(frames.yaw(2 * jnp.pi * turn), shape.rest_quaternions[rest])
         home = jnp.where(scale * shape.rest_tops[rest] > _TALL, _HIGH_HOME, _HOME)
-        arm = home + 0.02 * jax.random.normal(joint_key, home.shape)
         pose = jnp.append(position, rotation)
 
         nearest = jnp.argmin(abs(jnp.array(grasp_search.SCALES) - scale))
@@ -119,23 +104,13 @@ class Pick:
         held = starts.held(
             position, shape.rest_quaternions[0], goal.grasps, goal.position, draws[2:5]
         )
-        start = _choose(kind < assist.held, held, starts.scattered(pose, goal.outline, draws[2:5]))
-        moved = controller.inverse_kinematics(arm, start.tcp, 8)
-        reached = frames.norm(controller.tcp_frame(moved).position - start.tcp.position) < 0.001
-        arm, opening, pose = _choose(
-            (kind < assist.held + assist.scattered) & start.usable & reached,
-            (moved, start.opening, start.pose),
-            (arm, jnp.float32(panda.FINGER_TRAVEL), pose),
+        nudged = starts.scattered(pose.at[:2].multiply(1.8), goal.outline, draws[2:5])
+        start = choose(kind < assist.held, held, nudged)
+        joints, pose = starts.begin(
+            joint_key, home, panda.FINGER_TRAVEL, pose, start, kind < sum(assist)
         )
-        body = Bodies(model, scale, density, physics.friction, pose)
-        return Episode(
-            seed=jax.random.key_data(seed),
-            joints=jnp.append(arm, jnp.full(2, opening)),
-            bodies=jax.tree.map(lambda value: value[None], body),
-            disturbance=physics.disturbance,
-            noise=physics.noise,
-            goal=goal,
-        )
+        body = Bodies(model, jnp.full(3, scale), density, physics.friction, pose, jnp.int32(0))
+        return physics.episode(seed, joints, jax.tree.map(lambda value: value[None], body), goal)
 
     def _goal_position(self, start: Array, draws: Array) -> Array:
         half_area = jnp.array([0.1, 0.1] if self._is_cube else [0.15, 0.25])
@@ -162,9 +137,9 @@ class Pick:
             "privileged": _privileged(episode, state, tcp, aim, grasping),
             "progress": jnp.hstack(
                 [
-                    _falloff(10 * aim.distance),
+                    falloff(10 * aim.distance),
                     aim.angle,
-                    _falloff(jnp.array([3, 10, 25]) * to_goal),
+                    falloff(jnp.array([3, 10, 25]) * to_goal),
                     self.success(episode, state),
                     jnp.log(goal.mass),
                     jnp.tanh(3 * tcp.to_local(state.body_velocities[0, :3])),
@@ -183,22 +158,21 @@ class Pick:
 
     def rewards(self, episode: Episode, state: RawState) -> dict[str, Array]:
         """Success pays 1, in place of the terms that lead to it."""
-        success = self.success(episode, state)
         terms = self._terms(episode.goal, state, controller.tcp_frame(state.joints))
-        return {name: term * ~success for name, term in terms.items()} | {"success": 1.0 * success}
+        return base.pay(self.success(episode, state), terms)
 
     def _shaped_terms(self, goal: Goal, state: RawState, tcp: Frame) -> dict[str, Array]:
         aim = _aim(tcp, state.body_poses[0], goal.grasps)
         to_goal = frames.norm(goal.position - state.body_poses[0, :3])
-        held = gripper.is_grasping(state, 72) * _falloff(10 * aim.distance)
-        still = _falloff(jnp.linalg.norm(state.joint_velocities[:7]))
+        held = gripper.is_grasping(state, 72) * falloff(10 * aim.distance)
+        still = falloff(jnp.linalg.norm(state.joint_velocities[:7]))
         terms = {
-            "reach": _falloff(5 * aim.distance) + _falloff(30 * aim.distance) / 2,
-            "align": (1 - aim.angle / (jnp.pi / 2) + _falloff(3 * aim.angle)) / 2,
+            "reach": falloff(5 * aim.distance) + falloff(30 * aim.distance) / 2,
+            "align": (1 - aim.angle / (jnp.pi / 2) + falloff(3 * aim.angle)) / 2,
             "tilt": -1.5 * jnp.linalg.norm(tcp.axes[2, :2]) * (1 - 0.7 * held),
             "grasp": held / 2,
-            "carry": held * (2 * _falloff(3 * to_goal) + _falloff(10 * to_goal)),
-            "settle": held * _falloff(25 * to_goal) * (1 + still),
+            "carry": held * (2 * falloff(3 * to_goal) + falloff(10 * to_goal)),
+            "settle": held * falloff(25 * to_goal) * (1 + still),
         }
         return {name: term / 8.5 for name, term in terms.items()}
 
@@ -211,8 +185,8 @@ class Pick:
             rate, bonus, total = 3, 3, 10
             to_object = jnp.maximum(to_object - frames.norm(jnp.ptp(goal.outline, axis=0)), 0.0)
         grasp = gripper.is_grasping(state, 30) * bonus / total
-        carry = grasp * _falloff(rate * to_goal)
-        return {"reach": _falloff(rate * to_object) / total, "grasp": grasp, "carry": carry}
+        carry = grasp * falloff(rate * to_goal)
+        return {"reach": falloff(rate * to_object) / total, "grasp": grasp, "carry": carry}
 
 
 def _privileged(episode: Episode, state: RawState, tcp: Frame, aim: _Aim, grasping: Array) -> Array:
@@ -222,17 +196,14 @@ def _privileged(episode: Episode, state: RawState, tcp: Frame, aim: _Aim, graspi
     through the object's reach and its nearest grasp. Mass cannot be felt until the object is held.
     """
     pose, goal = state.body_poses[0], episode.goal
-    rotation = frames.compose(frames.quaternion(episode.noise.rotation), pose[3:])
-    in_gripper = Frame(pose[:3], tcp.to_local(frames.rotate(rotation, jnp.eye(3))))
-    reach = frames.dot(in_gripper.to_local(jnp.asarray(_DIRECTIONS))[:, None], goal.outline)
+    in_gripper = gripper.biased_frame(pose, episode.noise, tcp)
     offset = tcp.to_local(pose[:3] - tcp.position) + in_gripper.to_world(
         goal.grasps.centre[aim.grasp]
     )
     x, y, _ = in_gripper.to_world(goal.grasps.axis[aim.grasp])
     return jnp.hstack(
         [
-            reach.max(1),
-            reach.min(1),
+            gripper.reach_features(in_gripper, goal.outline),
             offset,
             jnp.tanh(30 * offset),
             y * y - x * x,
@@ -242,7 +213,6 @@ def _privileged(episode: Episode, state: RawState, tcp: Frame, aim: _Aim, graspi
             episode.bodies.friction,
             grasping,
             grasping * jnp.sqrt(goal.mass),
-            # Along x only the sum counts: the difference is whatever the solver has locked in.
-            jnp.tanh(jnp.append(state.finger_forces[:, 1:], state.finger_forces[:, 0].sum()) / 20),
+            gripper.force_features(state),
         ]
     )

@@ -4,7 +4,7 @@ A held start teaches carrying before grasping is learned. A scattered start teac
 policy rarely misses, so without them it would never see the states that a miss leads to.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,10 +14,11 @@ from jax import Array
 from rma2_jax.scene import grasps as grasp_search
 from rma2_jax.scene import panda
 from rma2_jax.scene.model import Grasps
-from rma2_jax.tasks import frames
+from rma2_jax.tasks import controller, frames
+from rma2_jax.tasks.base import choose
 from rma2_jax.tasks.frames import Frame
 
-_TOP_DOWN = np.diag([1.0, -1.0, -1.0]).astype(np.float32)
+TOP_DOWN: Any = np.diag([1.0, -1.0, -1.0]).astype(np.float32)
 # Points under the palm and under the fingers at any opening, in the TCP's frame.
 _UNDERSIDE = np.array(
     [(x, y, 0.01) for x in (-0.01, 0.01) for y in np.linspace(-0.055, 0.055, 7)]
@@ -35,6 +36,21 @@ class Start(NamedTuple):
     usable: Array
 
 
+def begin(
+    key: Array, home: Array | np.ndarray, opening: float, pose: Array, start: Start, wanted: Array
+) -> tuple[Array, Array]:
+    """The joints [9] and the object's pose: `start` if it is wanted and can be had, else home."""
+    arm = home + 0.02 * jax.random.normal(key, home.shape)
+    moved = controller.inverse_kinematics(arm, start.tcp, 8)
+    reached = frames.norm(controller.tcp_frame(moved).position - start.tcp.position) < 0.001
+    arm, fingers, pose = choose(
+        wanted & start.usable & reached,
+        (moved, start.opening, start.pose),
+        (arm, jnp.float32(opening), pose),
+    )
+    return jnp.append(arm, jnp.full(2, fingers)), pose
+
+
 def held(position: Array, resting: Array, grasps: Grasps, goal: Array, draws: Array) -> Start:
     """The gripper at a grasp: half on the table at `position`, and half in the air near `goal`."""
     (which, turn, lifted), offset, (spread, flipped, _) = draws[:3]
@@ -50,21 +66,20 @@ def held(position: Array, resting: Array, grasps: Grasps, goal: Array, draws: Ar
     position = jnp.where(lifted < 0.5, aloft, position)
     opening = grasp.width / 2 + jnp.where(lifted < 0.5, 0.0005, 0.01 * spread)
     return Start(
-        Frame(position + centre, frames.rotate(frames.yaw(heading), jnp.asarray(_TOP_DOWN))),
+        Frame(position + centre, frames.rotate(frames.yaw(heading), TOP_DOWN)),
         jnp.minimum(opening, panda.FINGER_TRAVEL),
         jnp.append(position, rotation),
         grasp.clear & (grasp.width < 2 * panda.FINGER_TRAVEL),
     )
 
 
-def scattered(pose: Array, outline: Array, draws: Array) -> Start:
-    """The gripper low, turned and tilted, beside or just over an object that was nudged."""
+def scattered(pose: Array, outline: Array, draws: Array, heading: float = 0.0) -> Start:
+    """The gripper low, tilted and turned away from `heading`, beside or just over the object."""
     offset, turn, (spread, opening, height) = 2 * draws[0] - 1, 2 * draws[1] - 1, draws[2]
-    pose = pose.at[:2].multiply(1.8)
     lean = frames.quaternion(turn * jnp.array([0.6, 0.6, 0.0]) * abs(offset[2]))
-    rotation = frames.compose(lean, frames.yaw(1.5 * turn[2]))
+    rotation = frames.compose(lean, frames.yaw(heading + 1.5 * turn[2]))
     position = jnp.append(pose[:2] + (0.02 + 0.12 * spread) * offset[:2], 0.0)
-    tcp = Frame(position, frames.rotate(rotation, jnp.asarray(_TOP_DOWN)))
+    tcp = Frame(position, frames.rotate(rotation, TOP_DOWN))
 
     # Raise it clear of the table, and of the object's box.
     corners = frames.rotate(pose[3:], outline)

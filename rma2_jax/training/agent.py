@@ -34,7 +34,7 @@ class Weights(NamedTuple):
 class Decision(NamedTuple):
     """One step of acting."""
 
-    inputs: Observation  # normalized
+    inputs: Observation  # normalized, and with the `z` that was acted on
     history: Array  # [B, H, features], ending with this step
     output: Array  # the policy's own draw
     log_prob: Array
@@ -47,6 +47,10 @@ def _vectors(inputs: Observation, groups: Sequence[str]) -> list[str]:
 
 def _join(inputs: Observation, groups: Sequence[str], *extra: Array) -> Array:
     return jnp.concatenate([*(inputs[g] for g in _vectors(inputs, groups)), *extra], -1)
+
+
+def _image(inputs: Observation, groups: Sequence[str]) -> Array | None:
+    return inputs["depth"] if "depth" in groups else None
 
 
 class Agent:
@@ -76,7 +80,7 @@ class Agent:
         if method.encoder:
             policy["encoder"] = self._encoder.init(keys[0], *self._encoder_inputs(example))
         features = _join(example, method.actor, self.encode(policy, example))
-        policy["actor"] = self._actor.init(keys[1], features)
+        policy["actor"] = self._actor.init(keys[1], features, _image(example, method.actor))
         if method.adapter:
             history = self.empty_history(example)
             adapter = self._adapter.init(keys[2], history, self.image(example))
@@ -100,10 +104,11 @@ class Agent:
         """The adapter's estimate of z."""
         return jnp.asarray(self._adapter.apply(adapter, history, image))
 
-    def distribution(self, policy: Tree, inputs: Observation, z: Array | None = None) -> Gaussian:
-        """The policy, given `z` or else the true one."""
-        z = self.encode(policy, inputs) if z is None else z
-        return Gaussian(*self._actor.apply(policy["actor"], _join(inputs, self.method.actor, z)))
+    def distribution(self, policy: Tree, inputs: Observation) -> Gaussian:
+        """The policy, given the group `z` or else the true one."""
+        z = inputs["z"] if "z" in inputs else self.encode(policy, inputs)
+        seen = _join(inputs, self.method.actor, z), _image(inputs, self.method.actor)
+        return Gaussian(*self._actor.apply(policy["actor"], *seen))
 
     def value(self, critic: Tree, inputs: Observation) -> Array:
         """The critic's standardized value."""
@@ -111,7 +116,7 @@ class Agent:
 
     def image(self, inputs: Observation) -> Array | None:
         """The depth group, if the adapter may see it."""
-        return inputs["depth"] if "depth" in self.method.adapter else None
+        return _image(inputs, self.method.adapter)
 
     def empty_history(self, example: Observation) -> Array:
         """The history before an episode's first step."""
@@ -143,6 +148,7 @@ class Agent:
             "zero": lambda: jnp.zeros_like(self.encode(weights.policy, inputs)),
             "shuffled": lambda: jnp.roll(estimated(), 1, axis=0),
         }[latent]()
-        distribution = self.distribution(weights.policy, inputs, z)
+        inputs["z"] = z
+        distribution = self.distribution(weights.policy, inputs)
         output = distribution.sample(key, temperature)
         return Decision(inputs, history, output, distribution.log_prob(output))

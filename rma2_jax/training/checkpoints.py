@@ -28,6 +28,7 @@ class Progress:
     updates: int = 0
     steps: dict[str, int] = dataclasses.field(default_factory=dict)
     episodes: dict[str, int] = dataclasses.field(default_factory=dict)
+    memories: dict[str, Any] = dataclasses.field(default_factory=dict)  # of the episodes' sources
     wall_time: float = 0.0
 
 
@@ -52,7 +53,12 @@ class Checkpoint:
 
     def for_acting(self) -> "Checkpoint":
         """A quarter of the size: without the critic and the optimizers."""
-        kept = ("normalizers-", "teacher-params-policy-", "adapter-params-")
+        kept = (
+            "normalizers-",
+            "teacher-params-policy-",
+            "adapter-params-",
+            "student-params-policy-",
+        )
         arrays = {name: array for name, array in self.arrays.items() if name.startswith(kept)}
         return dataclasses.replace(self, arrays=arrays)
 

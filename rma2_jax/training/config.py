@@ -1,15 +1,15 @@
 """The settings of a run and of an evaluation. Each field is also a flag of the same name."""
 
 import dataclasses
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from rma2_jax.errors import InputError, check_choice
 from rma2_jax.goals.fixed import GOALS
 from rma2_jax.goals.ranges import RANGES
 from rma2_jax.learning.networks import ACTIVATIONS
-from rma2_jax.scene import object_sets, panda
-from rma2_jax.scene.model import ObjectModel
+from rma2_jax.scene import panda
+from rma2_jax.scene.model import Model
 from rma2_jax.sim.protocol import SOLVERS
 from rma2_jax.tasks import REWARDS, TASKS
 from rma2_jax.training.methods import METHODS
@@ -55,13 +55,16 @@ class Config:
     """What determines a run's result. These defaults suit a set of objects; see `resolve`."""
 
     task: str = _setting("pick", "The task.", of=TASKS)
-    objects: str = _setting("cube", "cube, shapes, ycb, egad, or a folder of meshes.")
+    objects: str = _setting(
+        "cube", "Pick: cube, shapes, ycb, egad or a folder. Faucet: faucets or a folder."
+    )
     object_scale: float = _setting(1.0, "Multiplies mesh lengths: 0.001 for millimetres.", _SCALES)
     method: str = _setting("rma2", "The method.", of=METHODS)
     goals: str = _setting("fixed", "Where goals come from.", of=GOALS)
     seed: int = _setting(0, "Seeds the weights, the episodes and the exploration.", _SEEDS)
     steps: int = _setting(3_000_000, "Environment steps of phase 1.", (1, 10**10))
     adapter_steps: int = _setting(300_000, "Environment steps of phase 2.", (1, 10**10))
+    tuning_steps: int = _setting(0, "Environment steps of phase 3, which is optional.", (0, 10**10))
     num_envs: int = _setting(256, "Environments stepped together.", (1, 4096))
     eval_episodes: int = _setting(1000, "Episodes of the final evaluation.", _EPISODES)
 
@@ -69,14 +72,20 @@ class Config:
     env_id: str = _setting("", "A stock ManiSkill2 task, to train plain PPO on.")
     control_mode: str = _setting("pd_ee_delta_pose", "ManiSkill2's controller, with --env_id.")
     physics_hz: int = _setting(panda.PHYSICS_HZ, "The physics rate.", _HERTZ)
-    solver: str = _setting("fast", "The solver of both phases.", of=SOLVERS)
-    ranges: str = _setting("train", "The randomization of both phases.", of=("train", "nominal"))
+    solver: str = _setting("fast", "The solver that training starts on.", of=SOLVERS)
+    final_solver: str = _setting(
+        "close", "The one that it ends on, with --final_share.", of=SOLVERS
+    )
+    final_share: float = _setting(0.0, "The share of phase 1 on it. Later phases follow.", (0, 1))
+    ranges: str = _setting("train", "The randomization of training.", of=("train", "nominal"))
     reward: str = _setting("shaped", "Our reward, or the paper's.", of=REWARDS)
     episode_steps: int = _setting(50, "Length of a phase 1 episode.", (1, 1000))
     episode_successes: int = _setting(3, "Successful steps that end one early.", (1, 1001))
     held_starts: float = _setting(0.2, "Share of phase 1 starts at a grasp.", (0, 1))
     scattered_starts: float = _setting(0.3, "Share of training starts after a miss.", (0, 1))
     curriculum_steps: int = _setting(400_000, "Steps until the ranges are full.", (0, 10**10))
+    adr_widen: float = _setting(0.5, "ADR widens a bound with more success than this.", (0, 1))
+    adr_narrow: float = _setting(0.25, "ADR narrows a bound with less than this.", (0, 1))
 
     hidden: tuple[int, ...] = _setting((256, 128, 128), "Layers of actor and critic.", _WIDTHS)
     activation: str = _setting("relu", "Activation of actor and critic.", of=ACTIVATIONS)
@@ -105,27 +114,50 @@ class Config:
     )
     adapter_reuse: int = _setting(5, "Times each sample is learned from, on average.", (1, 100))
     adapter_noise: float = _setting(0.5, "Multiplies the action noise in phase 2.", (0, 10))
+    tuning_learning_rate: float = _setting(
+        2e-4, "Phase 3's first rate; it falls to a tenth.", _RATES
+    )
 
     def __post_init__(self) -> None:
         _validate(self)
+        if self.adr_narrow > self.adr_widen:
+            raise InputError(
+                f"--adr_narrow={self.adr_narrow} is above --adr_widen={self.adr_widen}"
+            )
         if self.min_std >= self.initial_std:
             raise InputError(
                 f"--min_std={self.min_std} must be below --initial_std={self.initial_std}"
             )
         if self.physics_hz % panda.CONTROL_HZ:
             raise InputError(f"--physics_hz={self.physics_hz} is no multiple of {panda.CONTROL_HZ}")
-        if self.env_id and (self.method, self.objects) != ("dr", Config.objects):
-            raise InputError("--env_id trains plain PPO, and takes no --method or --objects")
+        if self.env_id and (self.method, self.task, self.objects) != (
+            "dr",
+            Config.task,
+            Config.objects,
+        ):
+            raise InputError(
+                "--env_id trains plain PPO, and takes no --method, --task or --objects"
+            )
         if self.held_starts + self.scattered_starts > 1:
             raise InputError("--held_starts and --scattered_starts may add up to at most 1")
         if self.num_envs * self.rollout_steps > _MAX_ROLLOUT:
             raise InputError(f"--num_envs times --rollout_steps may be at most {_MAX_ROLLOUT:,}")
 
-    def load_models(self, held_out: bool = False) -> list[ObjectModel]:
+    @property
+    def tunes(self) -> bool:
+        """Whether there is a phase 3."""
+        return bool(self.tuning_steps and METHODS[self.method].adapter)
+
+    @property
+    def last_solver(self) -> str:
+        """The solver on which phase 1 ends, and the later phases run."""
+        return self.final_solver if self.final_share else self.solver
+
+    def load_models(self, held_out: bool = False) -> Sequence[Model]:
         """The run's objects. A stock task brings its own."""
         if self.env_id:
             return []
-        return object_sets.load_objects(self.objects, self.object_scale, held_out)
+        return TASKS[self.task].catalogue.load(self.objects, self.object_scale, held_out)
 
     def as_flags(self) -> dict[str, str]:
         """Every setting, as text."""
@@ -139,7 +171,22 @@ class Config:
 
 
 # Where a task and object set is better served by other values than the defaults of `Config`.
-RECIPES: dict[tuple[str, str], dict[str, Any]] = {
+# None stands for any set.
+RECIPES: dict[tuple[str, str | None], dict[str, Any]] = {
+    ("peg", None): {
+        "discount": 0.9,
+        "held_starts": 0.5,
+        "scattered_starts": 0.15,
+        "min_std": 0.12,
+        "curriculum_steps": 800_000,
+        "final_share": 0.3,
+    },
+    ("faucet", None): {
+        "discount": 0.9,
+        "held_starts": 0.35,
+        "episode_steps": 70,
+        "latent_size": 32,
+    },
     ("pick", "cube"): {
         "steps": 700_000,
         "adapter_steps": 130_000,
@@ -175,8 +222,10 @@ _STOCK_RECIPE = {
 
 def resolve(**given: Any) -> Config:
     """The given settings, with the rest taken from the recipe for their task and object set."""
-    objects = given["objects"] = object_sets.canonical(given.get("objects", Config.objects))
-    settings = RECIPES.get((given.get("task", Config.task), objects), {})
+    check_choice("task", task := given.get("task", Config.task), TASKS)
+    catalogue = TASKS[task].catalogue
+    objects = given["objects"] = catalogue.canonical(given.get("objects", catalogue.names[0]))
+    settings = RECIPES.get((task, objects)) or RECIPES.get((task, None), {})
     if bool(given.get("env_id")) != (given.get("backend") == "maniskill2"):
         raise InputError("to train in ManiSkill2, give both --backend=maniskill2 and --env_id")
     if given.get("env_id"):
@@ -204,6 +253,7 @@ class EvalConfig:
     seed: int | None = _setting(None, "Seeds the episodes, apart from all training ones.", _SEEDS)
     ranges: str | None = _setting(None, "By default test; ManiSkill2 has only nominal.", of=RANGES)
     latent: str | None = _setting(None, "Which z the policy is given.", of=LATENTS)
+    phase: int | None = _setting(None, "2 leaves out what phase 3 changed.", (2, 3))
     backend: str | None = _setting(None, "The simulator, which also judges.", of=BACKENDS)
     physics_hz: int | None = _setting(None, "The physics rate, 120 by default.", _HERTZ)
 

@@ -12,15 +12,14 @@ import numpy as np
 from tqdm import tqdm
 
 from rma2_jax.errors import InputError
-from rma2_jax.goals.fixed import FixedGoals, Stream
-from rma2_jax.goals.ranges import RANGES
-from rma2_jax.scene import object_sets
+from rma2_jax.goals.fixed import FixedGoals, Outcome, Stream
+from rma2_jax.tasks import TASKS
 from rma2_jax.training import checkpoints
 from rma2_jax.training.agent import Weights
 from rma2_jax.training.config import Config, EvalConfig
 from rma2_jax.training.experiment import Experiment
 from rma2_jax.training.methods import METHODS
-from rma2_jax.training.rollout import TEST_EPISODE_STEPS, Collector, Outcome, Plan
+from rma2_jax.training.rollout import TEST_EPISODE_STEPS, Collector, Plan
 from rma2_jax.training.timer import Timer
 
 _MAX_ENVS = 48
@@ -46,7 +45,7 @@ def run_episodes(
     plan, rng = Plan(latent, 0.0, (TEST_EPISODE_STEPS,), successes=1), np.random.default_rng(0)
     outcomes: list[Outcome] = []
     with (
-        experiment.open_env(min(max(count, 2), _MAX_ENVS), latent) as env,
+        experiment.open_env(min(max(count, 2), _MAX_ENVS), latent, "reference") as env,
         tqdm(desc="evaluation", total=count, unit="episode", leave=False, mininterval=1) as bar,
     ):
         collector = Collector(env, experiment.rig, experiment.agent, source, plan)
@@ -73,6 +72,11 @@ def evaluate(workdir: Path, settings: EvalConfig, num_workers: int = 0) -> dict[
     checkpoint = checkpoints.require(workdir)
     config, steps = _evaluated(checkpoint.config, settings), checkpoint.progress.steps
     latent = _choose_latent(workdir, config, steps, settings.latent)
+    tuned = bool(steps.get("tuning")) and latent != "true" and settings.phase != 2
+    if settings.phase == 3 and not tuned:
+        raise InputError(
+            "--phase=3 needs a run with --tuning_steps, and does not apply to its teacher"
+        )
     stock = config.backend == "maniskill2"
     ranges = settings.ranges or ("nominal" if stock else "test")
     if stock and ranges != "nominal":
@@ -80,22 +84,24 @@ def evaluate(workdir: Path, settings: EvalConfig, num_workers: int = 0) -> dict[
     models = config.load_models(held_out=settings.holdout is not None)
 
     experiment = Experiment(config, models, checkpoint.vocabulary, num_workers)
-    weights = checkpoint.restore(jax.eval_shape(experiment.init, 0).acting_part()).weights
-    source = FixedGoals(experiment.rig.sampler, RANGES[ranges], config.seed, Stream.EVALUATION)
+    weights = checkpoint.restore(jax.eval_shape(experiment.init, 0).acting_part()).weights(tuned)
+    rig = experiment.rig
+    source = FixedGoals(rig.sampler, rig.ranges[ranges], config.seed, Stream.EVALUATION)
     outcomes = run_episodes(experiment, weights, source, latent, settings.episodes)
 
     by_name = collections.defaultdict(list)
     for outcome in outcomes:
-        by_name[experiment.rig.names[outcome.model]].append(outcome)
+        by_name[rig.names[outcome.model]].append(outcome)
     return _statistics(outcomes) | {
         "task": config.env_id or config.task,
         "method": config.method,
         "objects": config.env_id or Path(config.objects).name,
         "holdout": settings.holdout,
         "latent": latent,
+        "tuned": tuned,
         "deployed": latent == "estimated" or not METHODS[config.method].encoder,
         "ranges": ranges,
-        "solver": config.solver,
+        "solver": "reference",
         "physics_hz": config.physics_hz,
         "backend": config.backend,
         "seed": config.seed,
@@ -110,7 +116,8 @@ def _evaluated(run: Config, settings: EvalConfig) -> Config:
     """The run's settings, with the world of the evaluation in place of the world of training."""
     if run.env_id and (settings.backend == "sapien" or settings.holdout):
         raise InputError(f"this run is of {run.env_id}, and can be evaluated only there")
-    objects = object_sets.canonical(run.objects if settings.objects is None else settings.objects)
+    catalogue = TASKS[run.task].catalogue
+    objects = catalogue.canonical(run.objects if settings.objects is None else settings.objects)
     return dataclasses.replace(
         run,
         objects=objects,
@@ -118,7 +125,6 @@ def _evaluated(run: Config, settings: EvalConfig) -> Config:
         seed=run.seed if settings.seed is None else settings.seed,
         backend=settings.backend or run.backend,
         physics_hz=settings.physics_hz or (run if run.env_id else Config).physics_hz,
-        solver="reference",
     )
 
 

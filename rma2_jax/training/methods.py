@@ -11,11 +11,16 @@ class Method(NamedTuple):
     actor: tuple[str, ...]
     encoder: tuple[str, ...] = ()
     adapter: tuple[str, ...] = ()
+    schedule: str = "linear"  # How the ranges widen in phase 1.
 
     @property
     def critic(self) -> tuple[str, ...]:
         """The critic is never deployed, so under every method it sees the whole state."""
         return (*_STATE, "privileged", "progress")
+
+    def sees_depth(self, latent: str) -> bool:
+        """Whether acting on the z that `latent` names needs the camera."""
+        return "depth" in self.actor + self.adapter * (latent in ("estimated", "shuffled"))
 
     @property
     def default_latent(self) -> str:
@@ -29,4 +34,6 @@ METHODS = {
     "no_oe": Method(_STATE, ("privileged",), (*_STATE, "depth")),
     "oracle": Method(_STATE, ("privileged", "identity")),
     "dr": Method(_STATE),
+    "dr_vision": Method(("agent", "goal", "depth")),
+    "adr": Method(_STATE, schedule="adaptive"),
 }

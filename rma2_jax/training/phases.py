@@ -1,6 +1,9 @@
-"""RMA²'s two phases. Each says how to collect a rollout, and how to learn from one."""
+"""RMA²'s phases. Each says how to collect a rollout, and how to learn from one."""
 
+import functools
+import itertools
 import math
+from collections.abc import Callable
 from typing import Any, Protocol
 
 import jax
@@ -9,12 +12,13 @@ import numpy as np
 from jax import Array
 from numpy.random import Generator
 
-from rma2_jax.goals.fixed import FixedGoals, Stream
-from rma2_jax.goals.ranges import RANGES
+from rma2_jax.goals.adr import AdrGoals
+from rma2_jax.goals.fixed import EpisodeSource, FixedGoals, Stream
 from rma2_jax.learning import ppo
 from rma2_jax.learning.regression import Replay
 from rma2_jax.tasks.base import Assistance, Observation
 from rma2_jax.training.agent import Decision, Weights
+from rma2_jax.training.config import Config
 from rma2_jax.training.experiment import AdapterSample, Experiment, Learned
 from rma2_jax.training.rollout import TEST_EPISODE_STEPS, Plan, Rollout
 
@@ -33,7 +37,12 @@ class Phase(Protocol):
     steps: int
     ticks: int  # of each rollout
     plan: Plan
-    source: FixedGoals
+    source: EpisodeSource
+    solvers: dict[int, str]  # Each is used until its step.
+    tuned: bool  # The student acts, and not the teacher.
+
+    def start(self, learned: Learned) -> Learned:
+        """The state in which the phase begins."""
 
     def learn(
         self, learned: Learned, rollout: Rollout, rng: Generator, progress: float
@@ -41,27 +50,56 @@ class Phase(Protocol):
         """One update, at `progress` from 0 to 1 through the phase."""
 
 
+def _mixed_horizons(config: Config) -> tuple[int, ...]:
+    """Some episodes are as long as a test's. Were all, the hopeless ones would swamp the data."""
+    return (TEST_EPISODE_STEPS, *[config.episode_steps] * 3)
+
+
+def _batch(rollout: Rollout, prepare: Callable[[Observation], Observation] = dict) -> ppo.Batch:
+    """PPO's view of a rollout that kept observations, outputs and their log probabilities."""
+    both = jax.tree.map(lambda *rows: jnp.concatenate(rows), rollout.ticks, rollout.ahead)
+    observations, outputs, log_probs = both.kept
+    return ppo.Batch(
+        inputs=prepare(observations),
+        actions=outputs[:-1],
+        log_probs=log_probs[:-1],
+        rewards=jnp.stack(list(both.rewards.values())).sum(0)[1:],
+        valid=jnp.asarray(~rollout.last & ~both.broken[1:]),
+    )
+
+
 class TeacherPhase:
     """Phase 1: PPO trains the policy, the encoder and the dictionaries together."""
 
-    name = "teacher"
+    name, tuned = "teacher", False
 
     def __init__(self, experiment: Experiment) -> None:
         config, self._ppo = experiment.config, experiment.ppo
         self.steps, self.ticks = config.steps, config.rollout_steps
+        early = round(self.steps * (1 - config.final_share))
+        self.solvers = {self.steps: config.final_solver} | {early: config.solver}
         horizons, successes = (config.episode_steps,), config.episode_successes
         self.plan = Plan(
             "true", 1.0, horizons, successes, self._keep, staggered=True, looks_ahead=True
         )
-        self.source = FixedGoals(
+        schedules: dict[str, Callable[..., EpisodeSource]] = {
+            "linear": functools.partial(FixedGoals, curriculum_steps=config.curriculum_steps),
+            "adaptive": functools.partial(
+                AdrGoals, thresholds=(config.adr_narrow, config.adr_widen)
+            ),
+        }
+        self.source: EpisodeSource = schedules[experiment.agent.method.schedule](
             experiment.rig.sampler,
-            RANGES[config.ranges],
+            experiment.rig.ranges[config.ranges],
             config.seed,
             Stream.TEACHER,
             Assistance(config.held_starts, config.scattered_starts),
-            config.curriculum_steps,
         )
         self._compiled_update = jax.jit(self._update)
+
+    def start(self, learned: Learned) -> Learned:
+        """Nothing needs preparing."""
+        return learned
 
     @staticmethod
     def _keep(_: Weights, observation: Observation, decision: Decision) -> Any:
@@ -77,40 +115,31 @@ class TeacherPhase:
     def _update(
         self, learned: Learned, rollout: Rollout, seed: Array, progress: Array
     ) -> tuple[Learned, Metrics]:
-        both = jax.tree.map(lambda *rows: jnp.concatenate(rows), rollout.ticks, rollout.ahead)
-        observations, outputs, log_probs = both.kept
-        batch = ppo.Batch(
-            inputs=learned.weights.normalize(observations),
-            actions=outputs[:-1],
-            log_probs=log_probs[:-1],
-            rewards=jnp.stack(list(both.rewards.values())).sum(0)[1:],
-            valid=jnp.asarray(~rollout.last & ~both.broken[1:]),
-        )
+        batch, observations = _batch(rollout, learned.weights().normalize), rollout.ticks.kept[0]
         teacher, metrics = self._ppo.update(learned.teacher, batch, jax.random.key(seed), progress)
         usable = jnp.ravel(~rollout.ticks.broken)
         normalizers = {
-            group: normalizer.update(observations[group][:-1].reshape(len(usable), -1), usable)
+            group: normalizer.update(observations[group].reshape(len(usable), -1), usable)
             for group, normalizer in learned.normalizers.items()
         }
         metrics = {f"ppo/{name}": value for name, value in metrics.items()}
-        return Learned(normalizers, teacher, learned.adapter), metrics
+        return learned._replace(normalizers=normalizers, teacher=teacher), metrics
 
 
 class AdapterPhase:
     """Phase 2: the adapter learns z on rollouts that the frozen policy drives from its estimate."""
 
-    name = "adapter"
+    name, tuned = "adapter", False
 
     def __init__(self, experiment: Experiment) -> None:
         config, self._agent = experiment.config, experiment.agent
         self.steps = config.adapter_steps
         self.ticks = min(max(_ADAPTER_ROLLOUT // config.num_envs, 5), 25)
-        # Some episodes are as long as a test's. Were all, the hopeless ones would swamp the data.
-        horizons = (TEST_EPISODE_STEPS, *[config.episode_steps] * 3)
-        self.plan = Plan("estimated", config.adapter_noise, horizons, 1, self._keep)
-        self.source = FixedGoals(
+        self.solvers = {self.steps: config.last_solver}
+        self.plan = Plan("estimated", config.adapter_noise, _mixed_horizons(config), 1, self._keep)
+        self.source: EpisodeSource = FixedGoals(
             experiment.rig.sampler,
-            RANGES[config.ranges],
+            experiment.rig.ranges[config.ranges],
             config.seed,
             Stream.ADAPTER,
             Assistance(scattered=config.scattered_starts),
@@ -121,10 +150,14 @@ class AdapterPhase:
         self._minibatches = math.ceil(uses / self._calls / _ADAPTER_MINIBATCH)
         self._compiled_update = jax.jit(experiment.regression.update)
 
+    def start(self, learned: Learned) -> Learned:
+        """Nothing needs preparing."""
+        return learned
+
     def _keep(self, weights: Weights, _: Observation, decision: Decision) -> Any:
         history, image = decision.history, self._agent.image(decision.inputs)
         z = self._agent.encode(weights.policy, decision.inputs)
-        error = ((self._agent.estimate(weights.adapter, history, image) - z) ** 2).mean(-1)
+        error = ((decision.inputs["z"] - z) ** 2).mean(-1)
         sample = AdapterSample(history, image, z)
         return jax.tree.map(lambda x: x.astype(jnp.float16), sample), error
 
@@ -145,7 +178,60 @@ class AdapterPhase:
         return learned._replace(adapter=adapter), metrics
 
 
+class TuningPhase:
+    """Phase 3 (A-RMA, arXiv 2205.15299): PPO goes on with the frozen adapter's estimate as z.
+
+    It changes a copy of the actor, so the teacher and phase 2's policy can still be evaluated.
+    """
+
+    name, tuned = "tuning", True
+
+    def __init__(self, experiment: Experiment) -> None:
+        config, self._experiment = experiment.config, experiment
+        self.steps, self.ticks = config.tuning_steps, config.rollout_steps
+        self.solvers = {self.steps: config.last_solver}
+        horizons, successes = _mixed_horizons(config), config.episode_successes
+        self.plan = Plan(
+            "estimated", 1.0, horizons, successes, self._keep, staggered=True, looks_ahead=True
+        )
+        self.source: EpisodeSource = FixedGoals(
+            experiment.rig.sampler,
+            experiment.rig.ranges[config.ranges],
+            config.seed,
+            Stream.TUNING,
+            Assistance(scattered=config.scattered_starts),
+        )
+        self._compiled_update = jax.jit(self._update)
+
+    def start(self, learned: Learned) -> Learned:
+        """The student begins as the teacher."""
+        return learned._replace(student=self._experiment.student_of(learned.teacher))
+
+    @staticmethod
+    def _keep(_: Weights, __: Observation, decision: Decision) -> Any:
+        inputs = {group: values for group, values in decision.inputs.items() if group != "depth"}
+        return inputs, decision.output, decision.log_prob
+
+    def learn(
+        self, learned: Learned, rollout: Rollout, rng: Generator, progress: float
+    ) -> tuple[Learned, Metrics]:
+        """One PPO update. The normalizers stay as the adapter knows them."""
+        seed = rng.integers(2**31)
+        student, metrics = self._compiled_update(
+            learned.student, rollout._replace(outcomes=[]), seed, progress
+        )
+        return learned._replace(student=student), {f"ppo/{k}": v for k, v in metrics.items()}
+
+    def _update(
+        self, student: ppo.State, rollout: Rollout, seed: Array, progress: Array
+    ) -> tuple[ppo.State, Metrics]:
+        return self._experiment.tuning_ppo.update(
+            student, _batch(rollout), jax.random.key(seed), progress
+        )
+
+
 def phases_of(experiment: Experiment) -> list[Phase]:
     """The phases of the experiment's method, in order."""
-    teacher: list[Phase] = [TeacherPhase(experiment)]
-    return [*teacher, AdapterPhase(experiment)] if experiment.agent.method.adapter else teacher
+    wanted = (True, experiment.agent.method.adapter, experiment.config.tunes)
+    kinds: tuple[Callable[[Experiment], Phase], ...] = TeacherPhase, AdapterPhase, TuningPhase
+    return [kind(experiment) for kind in itertools.compress(kinds, wanted)]

@@ -1,6 +1,7 @@
 """A rig joins a task to a simulator. Its JAX methods are pure functions of one environment."""
 
 import dataclasses
+import functools
 from collections.abc import Sequence
 from typing import Any, Protocol
 
@@ -8,10 +9,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from rma2_jax.errors import InputError
 from rma2_jax.goals import fixed
-from rma2_jax.goals.ranges import RANGES, draw_physics
+from rma2_jax.goals.ranges import RANGES, Ranges, draw_physics, ranges_of
 from rma2_jax.scene.episode import Bodies, Episode, state_width, unpack_state
-from rma2_jax.scene.model import ObjectModel
+from rma2_jax.scene.model import Model
 from rma2_jax.scene.panda import CAMERA_PIXELS
 from rma2_jax.sim.maniskill.stock_env import Spec, StockEnv, StockReading
 from rma2_jax.sim.protocol import SOLVERS, Setup
@@ -31,9 +33,10 @@ class Rig(Protocol):
 
     names: list[str]  # of the models that an episode can have
     action_size: int
+    ranges: dict[str, Ranges]
     sampler: jax.stages.Wrapped
 
-    def open(self, lanes: int, num_envs: int, num_workers: int, depth: bool) -> Env:
+    def open(self, lanes: int, num_envs: int, num_workers: int, depth: bool, solver: str) -> Env:
         """Starts the simulator, with `num_envs` environments in each lane."""
 
     def example(self, key: Array) -> Observation:
@@ -59,21 +62,29 @@ class SapienRig:
 
     action_size = controller.ACTION_SIZE
 
-    def __init__(
-        self, config: Config, models: Sequence[ObjectModel], vocabulary: Vocabulary
-    ) -> None:
-        self._task = TASKS[config.task](models, config.reward)
+    def __init__(self, config: Config, models: Sequence[Model], vocabulary: Vocabulary) -> None:
+        self._task = TASKS[config.task].build(models, config.reward)
+        self.ranges = ranges_of(self._task.top_friction)
         self._identities = vocabulary.identities(models)
-        self._solver = dataclasses.replace(SOLVERS[config.solver], physics_hz=config.physics_hz)
+        self._physics_hz = config.physics_hz
         self.names, self.sampler = [model.name for model in models], fixed.make_sampler(self._task)
 
-    def open(self, lanes: int, num_envs: int, num_workers: int, depth: bool) -> Env:
+    def open(self, lanes: int, num_envs: int, num_workers: int, depth: bool, solver: str) -> Env:
         paths = [str(model.path) for model in self._task.models]
-        return VectorEnv(Setup(num_envs, paths, self._solver, depth, lanes=lanes), num_workers)
+        settings = dataclasses.replace(SOLVERS[solver], physics_hz=self._physics_hz)
+        bodies = len(self._shapes.bodies.model)
+        return VectorEnv(Setup(num_envs, paths, settings, depth, bodies, lanes), num_workers)
+
+    @functools.cached_property
+    def _shapes(self) -> Episode:
+        def draw(key: Array) -> Episode:
+            physics = draw_physics(key, jnp.array(RANGES["train"]))
+            return self._task.sample(key, jnp.zeros((), int), physics, Assistance())
+
+        return jax.eval_shape(draw, jax.random.key(0))
 
     def example(self, key: Array) -> Observation:
-        physics = draw_physics(key, jnp.array(RANGES["train"]))
-        episode = self._task.sample(key, jnp.zeros((), int), physics, Assistance())
+        episode = jax.tree.map(jnp.zeros_like, self._shapes)
         state = jnp.zeros(state_width(len(episode.bodies.model)))
         return SapienRig.observe(self, episode, Reading(state, jnp.zeros((CAMERA_PIXELS,) * 2)))
 
@@ -107,7 +118,7 @@ class _StockRules:
 
     _spec: Spec
 
-    def open(self, lanes: int, num_envs: int, num_workers: int, depth: bool) -> Env:
+    def open(self, lanes: int, num_envs: int, num_workers: int, depth: bool, solver: str) -> Env:
         return StockEnv(self._spec, num_envs, num_workers, depth, lanes)
 
     def judge(self, episode: Episode, reading: Any) -> Verdict:
@@ -122,9 +133,7 @@ class _StockRules:
 class StockPickRig(_StockRules, SapienRig):
     """Our observations of ManiSkill2's pick task, which draws its own starts and goals."""
 
-    def __init__(
-        self, config: Config, models: Sequence[ObjectModel], vocabulary: Vocabulary
-    ) -> None:
+    def __init__(self, config: Config, models: Sequence[Any], vocabulary: Vocabulary) -> None:
         super().__init__(config, models, vocabulary)
         self._spec = Spec.pick(models, control_mode=Config.control_mode, sim_freq=config.physics_hz)
 
@@ -136,6 +145,8 @@ class StockPickRig(_StockRules, SapienRig):
 class StockRig(_StockRules):
     """Any state-based ManiSkill2 task, whose whole observation is the group `agent`."""
 
+    ranges = RANGES
+
     def __init__(self, config: Config) -> None:
         options = {"control_mode": config.control_mode, "sim_freq": config.physics_hz}
         self._spec, self.names = Spec(config.env_id, options), [config.env_id]
@@ -146,7 +157,7 @@ class StockRig(_StockRules):
     def _sample(key: Array, number: Array, *_: Any) -> Episode:
         seed = jax.random.key_data(jax.random.fold_in(key, number))
         unused: Any = ()
-        return Episode(seed, unused, Bodies(jnp.zeros(1, int), *[unused] * 4), *[unused] * 3)
+        return Episode(seed, unused, Bodies(jnp.zeros(1, int), *[unused] * 5), *[unused] * 3)
 
     def example(self, key: Array) -> Observation:
         return {"agent": jnp.zeros(self._width)}
@@ -158,10 +169,14 @@ class StockRig(_StockRules):
         return jnp.clip(output, -1.0, 1.0)
 
 
-def make_rig(config: Config, models: Sequence[ObjectModel], vocabulary: Vocabulary) -> Rig:
+def make_rig(config: Config, models: Sequence[Model], vocabulary: Vocabulary) -> Rig:
     """The rig that `--backend` and `--env_id` ask for."""
     if config.env_id:
         return StockRig(config)
+    if config.backend == "maniskill2" and config.task != "pick":
+        raise InputError(
+            f"--backend=maniskill2 can judge only pick, and this run is of {config.task}"
+        )
     return {"sapien": SapienRig, "maniskill2": StockPickRig}[config.backend](
         config, models, vocabulary
     )

@@ -15,7 +15,7 @@ import numpy as np
 from jax import Array
 from numpy.random import Generator
 
-from rma2_jax.goals.fixed import EpisodeSource
+from rma2_jax.goals.fixed import EpisodeSource, Outcome
 from rma2_jax.scene.episode import Episode
 from rma2_jax.tasks.base import Observation
 from rma2_jax.training.agent import Agent, Decision, Weights
@@ -41,17 +41,6 @@ class Plan:
     staggered: bool = False
     # Also observes the state that each rollout ends in, without acting on it.
     looks_ahead: bool = False
-
-
-class Outcome(NamedTuple):
-    """A finished episode."""
-
-    number: int
-    model: int
-    success: bool  # at any step
-    length: int
-    total_reward: float
-    broken: bool
 
 
 class Ticks(NamedTuple):
@@ -145,7 +134,7 @@ class Collector:
             memory, result = self._compiled_tick(
                 weights, memory, lane.episodes, reading, lane.ages, key
             )
-            return memory, jax.tree.map(np.asarray, result)
+            return memory, jax.device_get(result)
 
     def _join(self, turns: list[Tree]) -> Tree:
         """From the lanes' turns to [T, B, ...]."""

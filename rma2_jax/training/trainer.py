@@ -20,6 +20,7 @@ from rma2_jax.training.config import Config, EvalConfig
 from rma2_jax.training.experiment import Experiment, Learned
 from rma2_jax.training.methods import METHODS
 from rma2_jax.training.phases import Phase, phases_of
+from rma2_jax.training.rigs import Env
 from rma2_jax.training.rollout import Collector
 from rma2_jax.training.timer import Timer
 from rma2_jax.training.vocabulary import Vocabulary
@@ -55,7 +56,7 @@ def train(
 
 
 def adapt(workdir: Path, teacher: Path, num_workers: int = 0, **changes: Any) -> dict[str, Any]:
-    """Phase 2 alone, on the teacher of another run, whose settings apply but for `changes`."""
+    """The later phases alone, on another run's teacher and with its settings, but for `changes`."""
     checkpoint = checkpoints.require(teacher)
     theirs = checkpoint.config
     if checkpoint.progress.steps.get("teacher", 0) < theirs.steps:
@@ -101,8 +102,9 @@ class _Run:
             return
         self._learned = jax.jit(experiment.init)(experiment.config.seed)
         if teacher:
-            taught = teacher.restore(self._learned._replace(adapter=None))  # type: ignore[arg-type]
-            self._learned = taught._replace(adapter=self._learned.adapter)
+            fresh = self._learned
+            taught = teacher.restore({"normalizers": fresh.normalizers, "teacher": fresh.teacher})
+            self._learned = fresh._replace(**taught)
             self._progress.steps["teacher"] = teacher.progress.steps["teacher"]
         self._save()  # From now on the folder is known to be this run's.
 
@@ -114,8 +116,11 @@ class _Run:
             return
         (self._workdir / workdirs.EVAL_FILE).unlink(missing_ok=True)  # It is of other weights.
         phase.source.started = progress.episodes.get(name, 0)
+        if step:
+            phase.source.memory = progress.memories.get(name)
+        else:
+            self._learned = phase.start(self._learned)
         with (
-            experiment.open_env(config.num_envs, phase.plan.latent) as env,
             contextlib.closing(
                 metrics.MetricsWriter(self._workdir, name, progress.updates, step)
             ) as log,
@@ -130,30 +135,40 @@ class _Run:
                 smoothing=0.1,
             ) as bar,
         ):
-            collector = Collector(env, experiment.rig, experiment.agent, phase.source, phase.plan)
-            while step < phase.steps:
-                taken, row = self._update(phase, collector, step)
-                step += taken
-                progress.updates += 1
-                progress.steps[name], progress.episodes[name] = step, phase.source.started
-                log.write(step, time.monotonic() - self._started, row)
-                if "success_rate" in row:
-                    bar.set_postfix_str(
-                        f"training success {row['success_rate']:.0%}", refresh=False
-                    )
-                bar.update(min(step, phase.steps) - bar.n)
-                if step >= phase.steps or time.monotonic() - self._saved > CHECKPOINT_SECONDS:
-                    self._save()
+            for until, solver in sorted(phase.solvers.items()):
+                if progress.steps.get(name, 0) < until:
+                    with experiment.open_env(config.num_envs, phase.plan.latent, solver) as env:
+                        self._advance(phase, until, env, log, bar)
+
+    def _advance(
+        self, phase: Phase, until: int, env: Env, log: metrics.MetricsWriter, bar: tqdm
+    ) -> None:
+        experiment, progress, name = self._experiment, self._progress, phase.name
+        collector = Collector(env, experiment.rig, experiment.agent, phase.source, phase.plan)
+        step = progress.steps.get(name, 0)
+        while step < until:
+            taken, row = self._update(phase, collector, step)
+            step += taken
+            progress.updates += 1
+            progress.steps[name], progress.episodes[name] = step, phase.source.started
+            progress.memories[name] = phase.source.memory
+            log.write(step, time.monotonic() - self._started, row)
+            if "success_rate" in row:
+                bar.set_postfix_str(f"training success {row['success_rate']:.0%}", refresh=False)
+            bar.update(min(step, phase.steps) - bar.n)
+            if step >= phase.steps or time.monotonic() - self._saved > CHECKPOINT_SECONDS:
+                self._save()
 
     def _update(self, phase: Phase, collector: Collector, step: int) -> tuple[int, dict[str, Any]]:
         timer = Timer()
         with timer("total"):
             # It depends on nothing that a resume would have to replay.
             rng = np.random.default_rng([self._experiment.config.seed, self._progress.updates])
-            rollout = collector.collect(self._learned.weights, phase.ticks, rng, step, timer)
+            weights = self._learned.weights(phase.tuned)
+            rollout = collector.collect(weights, phase.ticks, rng, step, timer)
             with timer("learn"):
                 self._learned, row = phase.learn(self._learned, rollout, rng, step / phase.steps)
-                row = jax.device_get(row)
+                row = jax.device_get(row) | phase.source.hear(rollout.outcomes)
         row |= metrics.summarize(rollout) | {f"time/{k}": v for k, v in timer.seconds.items()}
         return rollout.steps, row | {"steps_per_second": rollout.steps / timer.seconds["total"]}
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rma2_jax.scene.model import ObjectModel
+from rma2_jax.scene.model import Model
 
 
 class Vocabulary(NamedTuple):
@@ -15,11 +15,11 @@ class Vocabulary(NamedTuple):
     instances: list[str]
 
     @classmethod
-    def of(cls, models: Sequence[ObjectModel]) -> "Vocabulary":
+    def of(cls, models: Sequence[Model]) -> "Vocabulary":
         """The names in a training set."""
         return cls(sorted({m.category for m in models}), sorted(m.name for m in models))
 
-    def identities(self, models: Sequence[ObjectModel]) -> np.ndarray:
+    def identities(self, models: Sequence[Model]) -> np.ndarray:
         """Each model's (category, instance) rows, with -1 for a name never trained on."""
         categories, instances = ({name: i for i, name in enumerate(names)} for names in self)
         rows = [(categories.get(m.category, -1), instances.get(m.name, -1)) for m in models]

@@ -53,9 +53,8 @@ def _pick_state(env: Any) -> np.ndarray:
         for finger in (agent.finger1_link, agent.finger2_link)
     ]
     robot = agent.robot.get_qpos(), agent.robot.get_qvel()
-    return np.hstack(
-        [*robot, *forces, body.pose.p, body.pose.q, body.velocity, body.angular_velocity]
-    )
+    motion = body.pose.p, body.pose.q, body.velocity, body.angular_velocity
+    return np.hstack([*robot, *forces, *motion, np.zeros(2)])  # It has no hinge.
 
 
 def _report(env: Any, record: np.void, observation: np.ndarray, pick: bool) -> None:

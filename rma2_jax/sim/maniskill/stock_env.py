@@ -114,7 +114,13 @@ class StockEnv(Pool):
                 render_depth(
                     Pose(tcp[:3], tcp[3:]) * camera,
                     joints[-2:],
-                    [(self._models[model].geometry, 1.0, Pose(body[:3], body[3:]))],
+                    [
+                        (
+                            self._models[model].geometry,
+                            np.ones(3, np.float32),
+                            Pose(body[:3], body[3:]),
+                        )
+                    ],
                 )
                 for tcp, joints, (body,), model in zip(
                     tcps, state.joints, state.body_poses, models, strict=True

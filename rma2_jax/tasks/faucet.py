@@ -1,0 +1,209 @@
+"""Faucet turning: turn one handle through nine tenths of its range."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from rma2_jax.scene import panda
+from rma2_jax.scene.episode import Bodies, Episode, RawState
+from rma2_jax.scene.mechanism import Mechanism, MechanismModel
+from rma2_jax.tasks import base, controller, frames, gripper, starts
+from rma2_jax.tasks.base import Assistance, Observation, Physics, falloff
+from rma2_jax.tasks.frames import Frame
+
+_HOME = np.array([0, -0.785, 0, -2.356, 0, 1.57, 0.785], np.float32)
+_CENTRE = np.array([panda.BASE_POSITION[0] + 0.56, 0], np.float32)  # The robot stands closer.
+_UNLIMITED = (0.0, np.pi / 2)
+_SURFACE_POINTS, _RIM_POINTS, _CLOUD_POINTS = 64, 24, 384
+_LENGTHS = ("centre", "pivot", "surface", "rim")
+_TRIES = 6  # of a training start, for one that touches nothing
+
+
+class Handle(NamedTuple):
+    """Points and directions are in the handle's own frame, whose origin is its centre of mass."""
+
+    link: Array
+    lower: Array  # the angle at which it starts
+    target: Array  # the angle to pass
+    axis: Array  # [3]
+    centre: Array  # [3] from the faucet's foot, with all joints at zero
+    pivot: Array  # [3]
+    surface: Array  # [N, 3]
+    rim: Array  # [M, 3] points far from the axis, where a push has leverage
+    mass: Array  # In the table of models, its volume.
+
+
+def _handle(mechanism: Mechanism, link: int) -> Handle:
+    joint, solid, scale = mechanism.joints[link - 1], mechanism.solids[link], mechanism.scale
+    assert solid
+    (lower, upper), axis = joint.limits or _UNLIMITED, np.array(joint.axis)
+    pivot, points = joint.pivot - solid.origin, solid.surface_points(1000)
+    leverage = np.linalg.norm(np.cross(points - pivot, axis), axis=1)
+    rim = np.resize(points[leverage > 0.75 * leverage.max()], (_RIM_POINTS, 3))
+    lengths = mechanism.centre(link), pivot, points[:_SURFACE_POINTS], rim
+    angles = lower, lower + 0.9 * (upper - lower)
+    return Handle._make(
+        [link, *angles, axis, *(scale * x for x in lengths), scale**3 * solid.volume]
+    )
+
+
+def _cloud(mechanism: Mechanism) -> np.ndarray:
+    """Points all over a faucet, from its foot."""
+    solids = [solid for solid in mechanism.solids if solid]
+    points = [s.surface_points(_CLOUD_POINTS) + s.origin - mechanism.foot for s in solids]
+    moving = np.stack(points[1:], 1).reshape(-1, 3)
+    return mechanism.scale * np.vstack(
+        [points[0][: _CLOUD_POINTS // 2], moving[: _CLOUD_POINTS // 2]]
+    )
+
+
+class _Aim(NamedTuple):
+    """The nearest place from which to push the handle on, in the world."""
+
+    offset: Array  # from the TCP
+    forward: Array  # the direction in which that part moves as it opens
+    leverage: Array
+
+
+def _aim(handle: Handle, pose: Array, tcp: Frame) -> _Aim:
+    frame = frames.from_pose(pose)
+    motion = jnp.cross(handle.axis, handle.rim - handle.pivot)
+    leverage = frames.norm(motion)
+    forward = motion / leverage[:, None]
+    offsets = handle.rim - 0.012 * forward - frame.to_local(tcp.position - frame.position)
+    best = jnp.argmin(frames.dot(offsets, offsets))
+    return _Aim(frame.to_world(offsets[best]), frame.to_world(forward[best]), leverage[best])
+
+
+def _near(point: Array, cloud: Array, reach: Array, draws: Array) -> starts.Start:
+    """The gripper within `reach` of `point`, pointing roughly down. It is usable if it is clear."""
+    offset, turn, (opening, _, _) = 2 * draws[0] - 1, 2 * draws[1] - 1, draws[2]
+    opening = jnp.clip(2 * opening - 0.5, 0.0, 1.0) * panda.FINGER_TRAVEL
+    position = point + reach * offset + jnp.array([0, 0, 0.7 * reach])
+    rotation = frames.compose(
+        frames.quaternion(turn * jnp.array([0.25, 0.25, 0])), frames.yaw(1.5 * turn[2])
+    )
+    tcp = Frame(position, frames.rotate(rotation, starts.TOP_DOWN))
+    x, y, z = tcp.to_local(cloud - position).T
+    fingers = (abs(x) < 0.018) & (abs(abs(y) - opening - 0.012) < 0.02) & (z < 0.016)
+    hand = (abs(x) < 0.05) & (abs(y) < 0.11) & (z < -0.03)
+    return starts.Start(tcp, opening, jnp.zeros(7), ~(fingers | hand).any() & (position[2] > 0.03))
+
+
+class Faucet:
+    """ManiSkill's `TurnFaucet`. The one body stands for the handle that must be turned."""
+
+    top_friction = base.TOP_FRICTION
+
+    def __init__(self, models: Sequence[MechanismModel], reward: str = "shaped") -> None:
+        self.models = models
+        self._terms = {"shaped": _shaped_terms, "paper": _paper_terms}[reward]
+        handles = [_handle(m.mechanism, link) for m in models for link in m.mechanism.handles]
+        self._handles = jax.tree.map(lambda *column: np.stack(column), *handles)
+        counts = np.array([len(model.mechanism.handles) for model in models])
+        clouds = np.stack([_cloud(model.mechanism) for model in models])
+        self._faucets = (
+            counts.cumsum() - counts,
+            counts,
+            np.array([m.density for m in models]),
+            clouds,
+        )
+
+    def sample(self, key: Array, model: Array, physics: Physics, assist: Assistance) -> Episode:
+        """The faucet stands within 5 cm and 15° of its place, and any one handle is the target."""
+        first, count, density, cloud = (jnp.asarray(column)[model] for column in self._faucets)
+        seed, joint_key, key = jax.random.split(key, 3)
+        draws = jax.random.uniform(key, (3 * _TRIES + 2, 3))
+        place, (which, kind, _) = 2 * draws[0] - 1, draws[1]
+        pose = jnp.hstack([_CENTRE + 0.05 * place[:2], 0, frames.yaw(np.pi / 12 * place[2])])
+        row = first + (which * count).astype(int)
+        handle = jax.tree.map(lambda column: jnp.asarray(column)[row], self._handles)
+        scale, density = physics.scale, physics.density * density
+        lengths = {name: scale * getattr(handle, name) for name in _LENGTHS}
+        handle = handle._replace(**lengths, mass=density * scale**3 * handle.mass)
+
+        foot, shut = frames.from_pose(pose), frames.quaternion(handle.lower * handle.axis)
+        rim = handle.centre + handle.pivot + frames.rotate(shut, handle.rim[:_TRIES] - handle.pivot)
+        tries = jax.vmap(_near, (0, None, None, 0))(
+            foot.position + foot.to_world(rim),
+            foot.position + foot.to_world(scale * cloud),
+            jnp.where(kind < assist.held, 0.03, 0.1),
+            draws[2:].reshape(_TRIES, 3, 3),
+        )
+        start = jax.tree.map(lambda column: column[jnp.argmax(tries.usable)], tries)
+        joints, _ = starts.begin(joint_key, _HOME, 0.0, pose, start, kind < sum(assist))
+        body = Bodies(model, jnp.full(3, scale), density, physics.friction, pose, handle.link)
+        return physics.episode(seed, joints, jax.tree.map(lambda value: value[None], body), handle)
+
+    def observe(self, episode: Episode, state: RawState) -> Observation:
+        """The handle's position and the angle to turn are known. Its shape and axis are hidden."""
+        tcp, pose, handle = controller.tcp_frame(state.joints), state.body_poses[0], episode.goal
+        seen, aim = pose[:3] + episode.noise.position, _aim(handle, pose, tcp)
+        biased = gripper.biased_frame(pose, episode.noise, tcp)
+        pivot = tcp.to_local(pose[:3] - tcp.position) + biased.to_world(handle.pivot)
+        angle, change = state.hinges[0]
+        groups = {
+            "object": [gripper.offset_features(tcp, seen - tcp.position), seen],
+            "goal": [handle.target - handle.lower],
+            "privileged": [
+                gripper.reach_features(biased, handle.surface),
+                *(biased.to_world(handle.axis), pivot, jnp.tanh(20 * pivot)),
+                *(
+                    gripper.offset_features(tcp, aim.offset),
+                    tcp.to_local(aim.forward),
+                    aim.leverage,
+                ),
+                *(jnp.tanh(20 * change), gripper.force_features(state)),
+            ],
+            "progress": [
+                *_shaped_terms(handle, state, tcp).values(),
+                *(handle.target - angle, self.success(episode, state)),
+                *(jnp.log(handle.mass), episode.bodies.friction),
+            ],
+        }
+        agent = gripper.agent_features(state, episode.noise)
+        return {"agent": agent} | {name: jnp.hstack(parts) for name, parts in groups.items()}
+
+    def success(self, episode: Episode, state: RawState) -> Array:
+        """The handle is past its target angle."""
+        return state.hinges[0, 0] > episode.goal.target
+
+    def masses(self, episode: Episode) -> Array:
+        """The handle's mass, as a vector of one."""
+        return episode.goal.mass[None]
+
+    def rewards(self, episode: Episode, state: RawState) -> dict[str, Array]:
+        """Success pays 1, in place of the terms that lead to it."""
+        terms = self._terms(episode.goal, state, controller.tcp_frame(state.joints))
+        return base.pay(self.success(episode, state), terms)
+
+
+def _shaped_terms(handle: Handle, state: RawState, tcp: Frame) -> dict[str, Array]:
+    distance = frames.norm(_aim(handle, state.body_poses[0], tcp).offset)
+    angle, change = state.hinges[0]
+    terms = {
+        "reach": falloff(5 * distance) + falloff(20 * distance) / 2,
+        "turned": 3 * jnp.clip((angle - handle.lower) / (handle.target - handle.lower), -0.3, 1),
+        "turning": 3 * jnp.tanh(20 * change),
+    }
+    return {name: term / 8 for name, term in terms.items()}
+
+
+def _paper_terms(handle: Handle, state: RawState, tcp: Frame) -> dict[str, Array]:
+    """The gap is from points on the handle to the nearer finger pad."""
+    frame, pad = frames.from_pose(state.body_poses[0]), panda.FINGER_PAD
+    points = tcp.to_local(frame.position + frame.to_world(handle.surface) - tcp.position)
+    across = (state.joints[7:, None] + pad.centre[1]) * jnp.array([[0, 1, 0], [0, -1, 0]])
+    pads = across.at[:, 2].set(panda.FINGER_OFFSET + pad.centre[2] - panda.TCP_OFFSET)
+    gap = frames.norm(jnp.maximum(abs(points[:, None] - pads) - jnp.array(pad.size) / 2, 0)).min()
+    angle, change = state.hinges[0]
+    terms = {
+        "reach": falloff(5 * gap),
+        "turned": 3 * falloff(2 * jnp.maximum(handle.target - angle, 0)),
+        "turning": 5 * jnp.tanh(2 * change),
+    }
+    return {name: term / 10 for name, term in terms.items()}

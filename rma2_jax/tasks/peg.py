@@ -1,0 +1,247 @@
+"""Peg insertion: pick up a square peg, and push it sideways into a hole 3 mm wider all round."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from rma2_jax.scene import panda, shapes
+from rma2_jax.scene.episode import Bodies, Episode, RawState
+from rma2_jax.scene.model import Model
+from rma2_jax.tasks import base, controller, frames, gripper, starts
+from rma2_jax.tasks.base import Assistance, Observation, Physics, choose, falloff
+from rma2_jax.tasks.frames import Frame
+
+CLEARANCE = 0.003
+_SHORTFALL = 0.015  # The tip may stop this far before the hole's centre.
+_DENSITY = 1000.0
+_HOME = np.pi * np.array([0, 1 / 8, 0, -5 / 8, 0, 3 / 4, -1 / 4], np.float32)
+_LAYOUTS = 32  # The longest peg overlaps its block in under half of them.
+_CORNERS = shapes.box((2, 2, 2)).astype(np.float32)
+
+
+class Goal(NamedTuple):
+    """The hole, and the peg's size. The block reaches `half_length` each way from the hole."""
+
+    position: Array  # [3] of the hole's centre
+    yaw: Array  # of the direction in which the peg goes in
+    half_length: Array
+    half_width: Array
+    mass: Array
+
+    @property
+    def hole(self) -> Frame:
+        """Its x points inward."""
+        return frames.from_pose(jnp.append(self.position, frames.yaw(self.yaw)))
+
+    @property
+    def behind(self) -> Array:
+        """How far behind its centre to hold the peg, so that the wrist will clear the block."""
+        return jnp.minimum(0.04, self.half_length / 2)
+
+
+class _Fit(NamedTuple):
+    """The peg, in the hole's frame."""
+
+    centre: Array
+    direction: Array
+    tip: Array
+    roll: Array  # 0 whenever a face is level
+
+
+def _fit(goal: Goal, pose: Array) -> _Fit:
+    hole, peg = goal.hole, frames.from_pose(pose)
+    centre, direction = hole.to_local(peg.position - hole.position), hole.to_local(peg.axes[0])
+    return _Fit(
+        centre, direction, centre + goal.half_length * direction, peg.axes[1, 2] * peg.axes[2, 2]
+    )
+
+
+def _off_axis(point: Array) -> Array:
+    return jnp.hypot(point[1], point[2])
+
+
+def _overlap(poses: Array, half_sizes: Array) -> Array:
+    """Whether two rectangles, (x, y, yaw) [2, 3] of `half_sizes` [2, 2], intersect."""
+    angles = (poses[:, 2:] + jnp.array([0, jnp.pi / 2])).ravel()
+    reach = (abs(jnp.cos(angles[:, None] - angles)) * half_sizes.ravel()).sum(1)
+    x, y = poses[0, :2] - poses[1, :2]
+    return (abs(x * jnp.cos(angles) + y * jnp.sin(angles)) < reach).all()
+
+
+def _walls(goal: Goal, offset: Array) -> tuple[Array, Array]:
+    """The poses [4, 7] and half sizes [4, 3] of a block whose hole is `offset` [2] off centre."""
+    across = jnp.array([[0.0, 1, 0], [0, -1, 0], [0, 0, 1], [0, 0, -1]])
+    middle = jnp.append(0.0, -offset)
+    near, far = goal.half_width + CLEARANCE, goal.half_length + frames.dot(across, middle)
+    centres = middle * (1 - abs(across)) + across * (near + far)[:, None] / 2
+    half_sizes = jnp.where(across == 0, goal.half_length, (far - near)[:, None] / 2)
+    turns = jnp.tile(frames.yaw(goal.yaw), (4, 1))
+    return jnp.hstack([goal.position + goal.hole.to_world(centres), turns]), half_sizes
+
+
+def _held(goal: Goal, resting: Array, draws: Array) -> starts.Start:
+    """The peg in the fingers: on the table, or at the hole and the less aligned the further out."""
+    (on_table, gap, _), shift, turn, slip = draws[0], *(2 * draws[1:4] - 1)
+    gap = (0.15 + 0.3 * goal.half_length) * gap**2 - 0.3 * goal.half_length
+    out = jnp.maximum(gap, 0.0)
+    lean = frames.quaternion(turn * (0.005 + out * jnp.array([0.4, 0.6, 3.0])))
+    rotation = frames.compose(frames.yaw(goal.yaw), lean)
+    tip = goal.position + goal.hole.to_world(
+        jnp.append(-goal.half_length - gap, shift[:2] * (0.0015 + 0.6 * out))
+    )
+    tip = tip.at[2].max(goal.half_width + 0.2 * out)
+    centre = tip - frames.rotate(rotation, jnp.array([goal.half_length, 0, 0]))
+    pose = jnp.where(on_table < 0.2, resting, jnp.append(centre, rotation))
+    grip = jnp.array([0.012 * slip[0] - goal.behind, 0, 0.003 * (1 + slip[1])])
+    wrist = frames.compose(pose[3:], frames.quaternion(jnp.array([0, 0.04 * slip[2], 0])))
+    tcp = Frame(pose[:3] + frames.rotate(pose[3:], grip), frames.rotate(wrist, starts.TOP_DOWN))
+    opening = goal.half_width + 0.0005
+    return starts.Start(tcp, opening, pose, opening < panda.FINGER_TRAVEL)
+
+
+class Peg:
+    """ManiSkill's `PegInsertionSide`. The peg is body 0, and the block is four fixed boxes."""
+
+    top_friction = 1.5
+
+    def __init__(self, models: Sequence[Model], reward: str = "shaped") -> None:
+        self.models = models
+        self._terms = {"shaped": _shaped_terms, "paper": _paper_terms}[reward]
+
+    def sample(self, key: Array, model: Array, physics: Physics, assist: Assistance) -> Episode:
+        """A layout in which the peg and the block overlap is drawn again."""
+        seed, joint_key, key = jax.random.split(key, 3)
+        draws = jax.random.uniform(key, (2 * _LAYOUTS + 6, 3))
+        (length, width, kind), offset = draws[0], 2 * draws[1, :2] - 1
+        length = physics.scale * (0.075 + 0.05 * length)
+        width = physics.scale * (0.015 + 0.01 * width)
+        offset *= (length - width) / 2
+
+        middle = jnp.array([[0, -0.15, np.pi / 2], [0, 0.3, np.pi / 2]])
+        spread = jnp.array([[0.1, 0.15, np.pi / 3], [0.05, 0.1, np.pi / 8]])
+        layouts = middle + spread * (2 * draws[6:].reshape(-1, 2, 3) - 1)
+        footprints = jnp.array([[length, width], [length, length]])
+        peg, block = layouts[jnp.argmin(jax.vmap(_overlap, (0, None))(layouts, footprints))]
+        pose = jnp.hstack([peg[:2], width, frames.yaw(peg[2])])
+        hole = jnp.append(block[:2], length) + frames.rotate(
+            frames.yaw(block[2]), jnp.append(0.0, offset)
+        )
+        density, half_size = _DENSITY * physics.density, jnp.array([length, width, width])
+        goal = Goal(hole, block[2], length, width, density * 8 * half_size.prod())
+
+        missed = starts.scattered(pose, half_size * _CORNERS, draws[2:5], np.pi / 2)
+        before = goal.hole.to_local(missed.tcp.position - hole)[0] < -length - 0.12
+        start = choose(
+            kind < assist.held, _held(goal, pose, draws[2:6]), missed._replace(usable=before)
+        )
+        joints, pose = starts.begin(
+            joint_key, _HOME, panda.FINGER_TRAVEL, pose, start, kind < sum(assist)
+        )
+        walls, half_sizes = _walls(goal, offset)
+        bodies = Bodies(
+            model=jnp.full(5, model),
+            scale=2 * jnp.vstack([half_size, half_sizes]) / shapes.CUBE_SIDE,
+            density=jnp.zeros(5).at[0].set(density),
+            friction=jnp.ones(5).at[0].set(physics.friction),
+            pose=jnp.vstack([pose, walls]),
+            link=jnp.zeros(5, int),
+        )
+        return physics.episode(seed, joints, bodies, goal)
+
+    def observe(self, episode: Episode, state: RawState) -> Observation:
+        """The hole's pose and width are known. The peg's length and orientation are hidden."""
+        tcp, pose, goal = controller.tcp_frame(state.joints), state.body_poses[0], episode.goal
+        hole, fit, seen = goal.hole, _fit(goal, pose), pose[:3] + episode.noise.position
+        tcp_in_hole, seen_in_hole = hole.to_local(jnp.stack([tcp.position, seen]) - hole.position)
+        inward, axis = tcp.to_local(hole.axes[0]), frames.from_pose(pose).axes[0]
+        grasping, to_mouth = gripper.is_grasping(state, 72), fit.tip[0] + goal.half_length
+        groups = {
+            "object": [gripper.offset_features(tcp, seen - tcp.position), seen_in_hole, seen[2]],
+            "goal": [
+                gripper.offset_features(tcp, hole.position - tcp.position),
+                *(inward, jnp.tanh(10 * inward[1:])),
+                *(tcp_in_hole, jnp.tanh(60 * tcp_in_hole[1:]), jnp.tanh(15 * tcp_in_hole[1:])),
+                *(hole.position[2], goal.half_width),
+            ],
+            "privileged": [
+                gripper.offset_features(tcp, pose[:3] - goal.behind * axis - tcp.position),
+                *(tcp.to_local(axis), jnp.tanh(8 * tcp.to_local(axis)[1:])),
+                *(to_mouth, jnp.tanh(30 * to_mouth), fit.tip[1:]),
+                *(jnp.tanh(100 * fit.tip[1:]), jnp.tanh(25 * fit.tip[1:])),
+                *(jnp.tanh(15 * fit.direction[1:]), jnp.tanh(10 * fit.roll), goal.half_length),
+                episode.bodies.friction[0],
+                *(grasping, grasping * jnp.sqrt(goal.mass), gripper.force_features(state)),
+            ],
+            "progress": [
+                *_shaped_terms(goal, state, tcp).values(),
+                *(self.success(episode, state), jnp.log(goal.mass)),
+                jnp.tanh(3 * hole.to_local(state.body_velocities[0, :3])),
+            ],
+        }
+        agent = gripper.agent_features(state, episode.noise)
+        return {"agent": agent} | {name: jnp.hstack(parts) for name, parts in groups.items()}
+
+    def success(self, episode: Episode, state: RawState) -> Array:
+        """The tip has gone in by the front, to within 1.5 cm of the hole's centre or beyond it."""
+        goal, fit = episode.goal, _fit(episode.goal, state.body_poses[0])
+        deep = (fit.tip[0] >= -_SHORTFALL) & (fit.tip[0] <= goal.half_length)
+        return (
+            deep
+            & (abs(fit.tip[1:]).max() <= goal.half_width + CLEARANCE)
+            & (fit.direction[0] > 0.9)
+        )
+
+    def masses(self, episode: Episode) -> Array:
+        """Only the peg has one."""
+        return jnp.zeros(5).at[0].set(episode.goal.mass)
+
+    def rewards(self, episode: Episode, state: RawState) -> dict[str, Array]:
+        """Success pays 1, in place of the terms that lead to it."""
+        terms = self._terms(episode.goal, state, controller.tcp_frame(state.joints))
+        return base.pay(self.success(episode, state), terms)
+
+
+def _shaped_terms(goal: Goal, state: RawState, tcp: Frame) -> dict[str, Array]:
+    peg, fit = frames.from_pose(state.body_poses[0]), _fit(goal, state.body_poses[0])
+    distance = frames.norm(peg.position - goal.behind * peg.axes[0] - tcp.position)
+    turn = frames.norm(tcp.axes[0] - peg.axes[0])
+    held = gripper.is_grasping(state, 72) * falloff(8 * distance)
+    astray = _off_axis(fit.tip) + _off_axis(fit.centre)
+    on_axis = _off_axis(fit.tip) < 0.008
+    left = jnp.where(on_axis, -fit.tip[0], goal.half_length + abs(fit.tip[0] + goal.half_length))
+    left = jnp.maximum(left, 0.0)
+    terms = {
+        "reach": falloff(5 * distance) + falloff(30 * distance) / 2,
+        "align": (1 - turn / 2 + falloff(3 * turn)) / 2,
+        "tilt": -jnp.linalg.norm(tcp.axes[2, :2]) * (1 - 0.7 * held),
+        "grasp": held,
+        "aim": 2 * held * (falloff(4 * astray) + falloff(25 * astray + 3 * abs(fit.roll))),
+        "insert": held * (falloff(4 * left) + 3 * jnp.maximum(1 - left / goal.half_length, 0.0)),
+    }
+    return {name: term / 13 for name, term in terms.items()}
+
+
+def _paper_terms(goal: Goal, state: RawState, tcp: Frame) -> dict[str, Array]:
+    peg, fit = frames.from_pose(state.body_poses[0]), _fit(goal, state.body_poses[0])
+    x, y, z = frames.dot(tcp.axes, peg.axes)
+    turn = jnp.arccos(jnp.clip((abs(x - y) - z - 1) / 2, -1, 1)) / jnp.pi
+    offset = peg.position - 0.06 * peg.axes[0] - tcp.position
+    too_low = jnp.maximum(peg.position[2] + goal.half_width + 0.01 - tcp.position[2], 0.0)
+    a, b = _off_axis(fit.tip), _off_axis(fit.centre)
+    grasp = (turn < 0.2) * gripper.is_grasping(state, 20)
+    terms = {
+        "align": 1 - turn,
+        "reach": jnp.where(
+            turn < 0.2,
+            falloff(4 * jnp.maximum(frames.norm(offset) - 0.015, 0.0)),
+            -10 * (too_low + jnp.linalg.norm(offset[:2])),
+        ),
+        "grasp": 2.0 * grasp,
+        "aim": 3 * grasp * falloff((a + b) / 2 + 4.5 * jnp.maximum(a, b)),
+        "insert": grasp * (jnp.maximum(a, b) < 0.01) * (3 + 5 * falloff(5 * frames.norm(fit.tip))),
+    }
+    return {name: term / 25 for name, term in terms.items()}
