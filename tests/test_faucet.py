@@ -131,8 +131,8 @@ def test_success_and_rewards_by_hand(task, sampler):
     episode = episode._replace(goal=handle)
     assert task.success(episode, state_with(1.21)) and not task.success(episode, state_with(1.19))
     assert sum(task.rewards(episode, state_with(1.21)).values()) == 1
-    # The TCP is just behind the rim, as the handle turns about z.
-    shaped = task.rewards(episode, state_with(0.7, 0.05, TCP - np.array([0.05, -0.012, 0])))
+    # A fingertip is just behind the rim, as the handle turns about z.
+    shaped = task.rewards(episode, state_with(0.7, 0.05, TCP - np.array([0.05, -0.052, 0])))
     expected = {"reach": 1.5, "turned": 1.5, "turning": 2.2848, "success": 0}
     assert {name: 8 * float(term) for name, term in shaped.items()} == pytest.approx(
         expected, abs=1e-3

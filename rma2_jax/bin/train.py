@@ -2,8 +2,8 @@
 
     rma2-train --workdir=runs/cube --task=pick --objects=cube
 
-The defaults below are for a set of objects. The cube and shapes have shorter recipes. A run's
-resolved flags are in its config.flags.
+The defaults below are for picking objects. The cube, shapes, the peg and faucets have their own.
+A run's resolved flags are in its config.flags.
 """
 
 from rma2_jax.bin.cli import Command

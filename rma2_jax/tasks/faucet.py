@@ -64,32 +64,35 @@ def _cloud(mechanism: Mechanism) -> np.ndarray:
 class _Aim(NamedTuple):
     """The nearest place from which to push the handle on, in the world."""
 
-    offset: Array  # from the TCP
+    offset: Array  # from the nearer fingertip
     forward: Array  # the direction in which that part moves as it opens
     leverage: Array
 
 
-def _aim(handle: Handle, pose: Array, tcp: Frame) -> _Aim:
-    frame = frames.from_pose(pose)
+def _aim(handle: Handle, state: RawState, tcp: Frame) -> _Aim:
+    frame = frames.from_pose(state.body_poses[0])
     motion = jnp.cross(handle.axis, handle.rim - handle.pivot)
     leverage = frames.norm(motion)
     forward = motion / leverage[:, None]
-    offsets = handle.rim - 0.012 * forward - frame.to_local(tcp.position - frame.position)
-    best = jnp.argmin(frames.dot(offsets, offsets))
-    return _Aim(frame.to_world(offsets[best]), frame.to_world(forward[best]), leverage[best])
+    tips = tcp.position + (state.joints[7:] * jnp.array([1, -1]))[:, None] * tcp.axes[1]
+    offsets = handle.rim - 0.012 * forward - frame.to_local(tips - frame.position)[:, None]
+    finger, best = jnp.divmod(jnp.argmin(frames.dot(offsets, offsets)), len(forward))
+    return _Aim(
+        frame.to_world(offsets[finger, best]), frame.to_world(forward[best]), leverage[best]
+    )
 
 
-def _near(point: Array, cloud: Array, reach: Array, draws: Array) -> starts.Start:
+def _near(point: Array, cloud: Array, reach: Array, wide: Array, draws: Array) -> starts.Start:
     """The gripper within `reach` of `point`, pointing roughly down. It is usable if it is clear."""
     offset, turn, (opening, _, _) = 2 * draws[0] - 1, 2 * draws[1] - 1, draws[2]
-    opening = jnp.clip(2 * opening - 0.5, 0.0, 1.0) * panda.FINGER_TRAVEL
+    opening = jnp.clip(2 * opening - 0.5 + 2 * wide, 0.0, 1.0) * panda.FINGER_TRAVEL
     position = point + reach * offset + jnp.array([0, 0, 0.7 * reach])
     rotation = frames.compose(
         frames.quaternion(turn * jnp.array([0.25, 0.25, 0])), frames.yaw(1.5 * turn[2])
     )
     tcp = Frame(position, frames.rotate(rotation, starts.TOP_DOWN))
     x, y, z = tcp.to_local(cloud - position).T
-    fingers = (abs(x) < 0.018) & (abs(abs(y) - opening - 0.012) < 0.02) & (z < 0.016)
+    fingers = (abs(x) < 0.018) & (abs(abs(y) - opening - 0.012) < 0.016) & (z < 0.016)
     hand = (abs(x) < 0.05) & (abs(y) < 0.11) & (z < -0.03)
     return starts.Start(tcp, opening, jnp.zeros(7), ~(fingers | hand).any() & (position[2] > 0.03))
 
@@ -118,7 +121,7 @@ class Faucet:
         first, count, density, cloud = (jnp.asarray(column)[model] for column in self._faucets)
         seed, joint_key, key = jax.random.split(key, 3)
         draws = jax.random.uniform(key, (3 * _TRIES + 2, 3))
-        place, (which, kind, _) = 2 * draws[0] - 1, draws[1]
+        place, (which, kind, astride) = 2 * draws[0] - 1, draws[1]
         pose = jnp.hstack([_CENTRE + 0.05 * place[:2], 0, frames.yaw(np.pi / 12 * place[2])])
         row = first + (which * count).astype(int)
         handle = jax.tree.map(lambda column: jnp.asarray(column)[row], self._handles)
@@ -127,11 +130,15 @@ class Faucet:
         handle = handle._replace(**lengths, mass=density * scale**3 * handle.mass)
 
         foot, shut = frames.from_pose(pose), frames.quaternion(handle.lower * handle.axis)
-        rim = handle.centre + handle.pivot + frames.rotate(shut, handle.rim[:_TRIES] - handle.pivot)
-        tries = jax.vmap(_near, (0, None, None, 0))(
-            foot.position + foot.to_world(rim),
+        # Half of the near starts have the open fingers astride the handle's centre.
+        astride = (kind < assist.held) & (astride < 0.5)
+        points = handle.rim[:_TRIES] * ~astride
+        points = handle.centre + handle.pivot + frames.rotate(shut, points - handle.pivot)
+        tries = jax.vmap(_near, (0, None, None, None, 0))(
+            foot.position + foot.to_world(points),
             foot.position + foot.to_world(scale * cloud),
-            jnp.where(kind < assist.held, 0.03, 0.1),
+            jnp.select([astride, kind < assist.held], [0.005, 0.03], 0.1),
+            astride,
             draws[2:].reshape(_TRIES, 3, 3),
         )
         start = jax.tree.map(lambda column: column[jnp.argmax(tries.usable)], tries)
@@ -142,7 +149,7 @@ class Faucet:
     def observe(self, episode: Episode, state: RawState) -> Observation:
         """The handle's position and the angle to turn are known. Its shape and axis are hidden."""
         tcp, pose, handle = controller.tcp_frame(state.joints), state.body_poses[0], episode.goal
-        seen, aim = pose[:3] + episode.noise.position, _aim(handle, pose, tcp)
+        seen, aim = pose[:3] + episode.noise.position, _aim(handle, state, tcp)
         biased = gripper.biased_frame(pose, episode.noise, tcp)
         pivot = tcp.to_local(pose[:3] - tcp.position) + biased.to_world(handle.pivot)
         angle, change = state.hinges[0]
@@ -183,7 +190,7 @@ class Faucet:
 
 
 def _shaped_terms(handle: Handle, state: RawState, tcp: Frame) -> dict[str, Array]:
-    distance = frames.norm(_aim(handle, state.body_poses[0], tcp).offset)
+    distance = frames.norm(_aim(handle, state, tcp).offset)
     angle, change = state.hinges[0]
     terms = {
         "reach": falloff(5 * distance) + falloff(20 * distance) / 2,

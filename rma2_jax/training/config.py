@@ -94,6 +94,7 @@ class Config:
     embedding_size: int = _setting(8, "Width of each identity dictionary.", _WIDTHS)
     initial_std: float = _setting(0.6, "Action noise at the start.", (0.01, 10))
     min_std: float = _setting(0.2, "Floor under the action noise.", (0, 10))
+    acting_noise: float = _setting(0.0, "Multiplies it in the deployed policy.", (0, 10))
 
     rollout_steps: int = _setting(16, "Steps per environment between updates.", (1, 10_000))
     minibatch_size: int = _setting(400, "Samples per PPO gradient step.", (2, _MAX_ROLLOUT))
@@ -170,19 +171,32 @@ class Config:
         return cls(**values)
 
 
+_THREE_PHASES = {
+    "adapter_steps": 400_000,
+    "tuning_steps": 900_000,
+    "num_envs": 512,
+    "minibatch_size": 640,
+    "hidden": (384, 256, 128),
+    "learning_rate": 5e-4,
+    "final_learning_rate": 3e-5,
+    "discount": 0.9,
+    "acting_noise": 0.7,
+}
 # Where a task and object set is better served by other values than the defaults of `Config`.
 # None stands for any set.
 RECIPES: dict[tuple[str, str | None], dict[str, Any]] = {
     ("peg", None): {
-        "discount": 0.9,
+        **_THREE_PHASES,
+        "steps": 4_500_000,
+        "final_share": 0.12,
+        "curriculum_steps": 800_000,
         "held_starts": 0.5,
         "scattered_starts": 0.15,
         "min_std": 0.12,
-        "curriculum_steps": 800_000,
-        "final_share": 0.3,
     },
     ("faucet", None): {
-        "discount": 0.9,
+        **_THREE_PHASES,
+        "steps": 7_000_000,
         "held_starts": 0.35,
         "episode_steps": 70,
         "latent_size": 32,
@@ -253,6 +267,7 @@ class EvalConfig:
     seed: int | None = _setting(None, "Seeds the episodes, apart from all training ones.", _SEEDS)
     ranges: str | None = _setting(None, "By default test; ManiSkill2 has only nominal.", of=RANGES)
     latent: str | None = _setting(None, "Which z the policy is given.", of=LATENTS)
+    acting_noise: float | None = _setting(None, "0 acts on the policy's mean.", (0, 10))
     phase: int | None = _setting(None, "2 leaves out what phase 3 changed.", (2, 3))
     backend: str | None = _setting(None, "The simulator, which also judges.", of=BACKENDS)
     physics_hz: int | None = _setting(None, "The physics rate, 120 by default.", _HERTZ)

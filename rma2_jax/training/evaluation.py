@@ -1,4 +1,4 @@
-"""Measures a policy: mean actions, the reference solver, and episodes that training never saw."""
+"""Measures a policy with the reference solver, on episodes that training never saw."""
 
 import collections
 import dataclasses
@@ -42,7 +42,8 @@ def run_episodes(
     Later episodes fill the environments that finish early, and are not counted: taking the first
     `count` to finish would favour successes.
     """
-    plan, rng = Plan(latent, 0.0, (TEST_EPISODE_STEPS,), successes=1), np.random.default_rng(0)
+    plan = Plan(latent, experiment.config.acting_noise, (TEST_EPISODE_STEPS,), successes=1)
+    rng = np.random.default_rng(0)
     outcomes: list[Outcome] = []
     with (
         experiment.open_env(min(max(count, 2), _MAX_ENVS), latent, "reference") as env,
@@ -99,6 +100,7 @@ def evaluate(workdir: Path, settings: EvalConfig, num_workers: int = 0) -> dict[
         "holdout": settings.holdout,
         "latent": latent,
         "tuned": tuned,
+        "acting_noise": config.acting_noise,
         "deployed": latent == "estimated" or not METHODS[config.method].encoder,
         "ranges": ranges,
         "solver": "reference",
@@ -123,6 +125,7 @@ def _evaluated(run: Config, settings: EvalConfig) -> Config:
         objects=objects,
         object_scale=settings.object_scale or (run.object_scale if objects == run.objects else 1.0),
         seed=run.seed if settings.seed is None else settings.seed,
+        acting_noise=run.acting_noise if settings.acting_noise is None else settings.acting_noise,
         backend=settings.backend or run.backend,
         physics_hz=settings.physics_hz or (run if run.env_id else Config).physics_hz,
     )
