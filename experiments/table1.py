@@ -15,7 +15,7 @@ from pathlib import Path
 import tables
 
 from rma2_jax.errors import Rma2Error
-from rma2_jax.training import config
+from rma2_jax.training import config, recipes
 from rma2_jax.training.methods import METHODS
 from rma2_jax.training.workdir import write_json
 
@@ -41,6 +41,11 @@ class Table:
     def __init__(self, args: argparse.Namespace, extra: list[str]) -> None:
         self._args, self._extra = args, extra
 
+    def _recipe(self, task: str) -> config.Config:
+        if task == "ycb":
+            return recipes.resolve(task="pick", objects=self._args.ycb)
+        return recipes.resolve(task=task)
+
     def _train(self, task: str, method: str, seed: int) -> Path:
         """The folder of a finished run. `oracle` and `no_va` share the teacher of `rma2`."""
         args = self._args
@@ -51,14 +56,9 @@ class Table:
         if method == "no_va":
             _run("adapt", *flags, f"--teacher={self._train(task, 'rma2', seed)}")
             return folder
-        world = {"task": "pick", "objects": args.ycb} if task == "ycb" else {"task": task}
-        flags += [f"--{name}={value}" for name, value in (world | {"seed": seed}).items()]
-        _run(
-            "train",
-            *flags,
-            *budget_flags(config.resolve(**world), method, args.steps),
-            *self._extra,
-        )
+        recipe = self._recipe(task)
+        flags += f"--task={recipe.task}", f"--objects={recipe.objects}", f"--seed={seed}"
+        _run("train", *flags, *budget_flags(recipe, method, args.steps), *self._extra)
         return folder
 
     def fill(self, task: str, method: str, seed: int) -> None:
@@ -66,7 +66,7 @@ class Table:
         args, folder = self._args, None
         columns = {task: []} | ({"egad": [f"--objects={args.egad}"]} if task == "ycb" else {})
         rows = {method: ["--oracle"] * (method == "oracle")}
-        if method == "rma2":
+        if method == "rma2" and self._recipe(task).tunes:
             rows[tables.UNTUNED] = ["--phase=2"]
         for column, objects in columns.items():
             for row, policy in rows.items():

@@ -11,7 +11,7 @@ from rma2_jax.goals.fixed import Outcome, Stream, make_sampler
 from rma2_jax.goals.ranges import RANGES
 from rma2_jax.tasks.pick import Pick
 from rma2_jax.training import checkpoints, trainer
-from rma2_jax.training.config import resolve
+from rma2_jax.training.recipes import resolve
 
 
 @pytest.fixture(scope="module")

@@ -86,6 +86,7 @@ def test_both_layouts_give_the_same_working_faucet(tmp_path, original):
         ("</robot>", "", "mobility_cvx.urdf is not a valid model"),
         ("body-0.obj", "absent.obj", "absent.obj is missing"),
         ('"revolute"', '"fixed"', "148 has no handle"),
+        ('lower="-0.5"', 'lower="0.5"', "148 has no handle"),
         ('"revolute"', '"planar"', "joint_0 is of type planar"),
         ('<parent link="base"/>', '<parent link="nowhere"/>', "in one tree"),
         ('<parent link="link_1"/>', '<parent link="link_0"/>', "in one tree"),

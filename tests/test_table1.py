@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from rma2_jax.training.config import resolve
+from rma2_jax.training.recipes import resolve
 
 
 @pytest.fixture

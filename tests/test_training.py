@@ -12,10 +12,11 @@ from rma2_jax.goals.fixed import FixedGoals, Stream
 from rma2_jax.goals.ranges import RANGES
 from rma2_jax.tasks.base import DEPLOYABLE_GROUPS
 from rma2_jax.training import checkpoints, evaluation, trainer
-from rma2_jax.training.config import EvalConfig, resolve
+from rma2_jax.training.config import EvalConfig
 from rma2_jax.training.experiment import Experiment
 from rma2_jax.training.methods import METHODS
 from rma2_jax.training.phases import TeacherPhase, phases_of
+from rma2_jax.training.recipes import resolve
 from rma2_jax.training.rollout import Collector, Plan
 from rma2_jax.training.timer import Timer
 from rma2_jax.training.vocabulary import Vocabulary
@@ -226,6 +227,14 @@ def test_phase_3_changes_a_copy_of_the_actor_and_nothing_else(tiny_run, tmp_path
     assert not evaluation.evaluate(tmp_path, EvalConfig(episodes=1, phase=2))["tuned"]
 
 
+def test_acting_noise_reaches_the_deployed_policy():
+    workdir = checkpoints.pretrained("pick_cube")
+    calm, wild = (
+        evaluation.evaluate(workdir, EvalConfig(episodes=4, acting_noise=n)) for n in (0, 10)
+    )
+    assert wild["episode_length"] > 2 * calm["episode_length"] and wild["acting_noise"] == 10
+
+
 def test_phase_1_ends_on_the_final_solver_and_the_rest_follow(cube):
     experiment = experiment_for(cube, steps=1000, final_share=0.3, tuning_steps=7, adapter_steps=5)
     solvers = [phase.solvers for phase in phases_of(experiment)]
@@ -244,8 +253,18 @@ def test_zeroed_and_shuffled_latents(shapes):
     assert changed == {"estimated": [1, 0, 0], "zero": [0, 0, 0], "shuffled": [0, 1, 0]}
 
 
-@pytest.mark.parametrize(("name", "objects"), [("pick_cube", "cube"), ("pick_ycb", "shapes")])
-def test_shipped_policies_still_work(name, objects):
+@pytest.mark.parametrize(
+    ("name", "objects", "least"),
+    [
+        ("pick_cube", "cube", 0.85),
+        ("pick_ycb", "shapes", 0.8),
+        ("peg", "peg", 0.6),
+        ("faucet", "faucets", 0.7),
+    ],
+)
+def test_shipped_policies_still_work(name, objects, least):
     """These are checkpoints of format 1, so this also guards the observations and the networks."""
-    report = evaluation.evaluate(checkpoints.pretrained(name), EvalConfig(objects, episodes=30))
-    assert report["deployed"] and report["success_rate"] > 0.8
+    folder = checkpoints.pretrained(name)
+    assert sum(path.stat().st_size for path in folder.rglob("*") if path.is_file()) <= 3e6
+    report = evaluation.evaluate(folder, EvalConfig(objects, episodes=30))
+    assert report["deployed"] and report["success_rate"] > least

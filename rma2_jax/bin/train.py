@@ -7,7 +7,7 @@ A run's resolved flags are in its config.flags.
 """
 
 from rma2_jax.bin.cli import Command
-from rma2_jax.training import config, evaluation, trainer
+from rma2_jax.training import config, evaluation, recipes, trainer
 
 
 def main() -> None:
@@ -16,7 +16,7 @@ def main() -> None:
     command.add_settings(config.Config)
 
     def job() -> str:
-        settings = config.resolve(**command.settings)
+        settings = recipes.resolve(**command.settings)
         report = trainer.train(command.path("workdir"), settings, command.num_workers)
         return evaluation.describe(report)
 

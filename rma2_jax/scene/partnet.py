@@ -61,19 +61,25 @@ def _origin(element: ElementTree.Element) -> np.ndarray:
     return frame
 
 
-def _joint(element: ElementTree.Element, parent: int, frame: np.ndarray, is_switch: bool) -> Joint:
+def _joint(
+    element: ElementTree.Element, parent: int, frame: np.ndarray, is_switch: bool
+) -> Joint | None:
+    """The joint, unless it cannot move."""
     kind, limits = element.get("type"), None
+    if kind == "fixed":
+        return None
     if kind not in (*_HINGES, "prismatic"):
         raise ValueError(f"joint {element.get('name')} is of type {kind}")
     if kind != "continuous":
         low, high = (_numbers(element.find("limit"), end, "0").item() for end in ("lower", "upper"))
         limits = min(low, high), max(low, high)
+        if low == high:
+            return None
     axis = frame[:3, :3] @ _numbers(element.find("axis"), "xyz", "1 0 0")
     if not axis.any():
         raise ValueError(f"joint {element.get('name')} has no axis")
     pivot, axis = (tuple(v.round(9).tolist()) for v in (frame[:3, 3], axis / np.linalg.norm(axis)))
-    turns = kind in _HINGES and (limits is None or limits[0] < limits[1])
-    return Joint(parent, pivot, axis, limits, is_switch and turns, kind == "prismatic")
+    return Joint(parent, pivot, axis, limits, is_switch and kind in _HINGES, kind == "prismatic")
 
 
 def _meshes(
@@ -113,11 +119,11 @@ def _read(urdf: Path) -> Design:
         meshes[index] += _meshes(links[name], frame, model)
         for element, (parent, child) in ends.items():
             if parent == name:
-                placed, fixed = frame @ _origin(element), element.get("type") == "fixed"
-                if not fixed:
-                    joints.append(_joint(element, index, placed, child in switches))
+                placed = frame @ _origin(element)
+                if joint := _joint(element, index, placed, child in switches):
+                    joints.append(joint)
                     meshes.append([])
-                queue.append((child, index if fixed else len(joints), placed))
+                queue.append((child, len(joints) if joint else index, placed))
     if len(queue) != len(links):
         raise not_a_tree
     if not any(joint.is_handle for joint in joints):

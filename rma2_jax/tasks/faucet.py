@@ -55,7 +55,7 @@ def _cloud(mechanism: Mechanism) -> np.ndarray:
     """Points all over a faucet, from its foot."""
     solids = [solid for solid in mechanism.solids if solid]
     points = [s.surface_points(_CLOUD_POINTS) + s.origin - mechanism.foot for s in solids]
-    moving = np.stack(points[1:], 1).reshape(-1, 3)
+    moving = np.stack(points[1:] or points, 1).reshape(-1, 3)
     return mechanism.scale * np.vstack(
         [points[0][: _CLOUD_POINTS // 2], moving[: _CLOUD_POINTS // 2]]
     )

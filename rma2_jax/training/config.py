@@ -52,7 +52,7 @@ def as_text(value: Any) -> str:
 
 @dataclasses.dataclass(frozen=True)
 class Config:
-    """What determines a run's result. These defaults suit a set of objects; see `resolve`."""
+    """What determines a run's result. These defaults suit a set of objects; see `recipes`."""
 
     task: str = _setting("pick", "The task.", of=TASKS)
     objects: str = _setting(
@@ -169,91 +169,6 @@ class Config:
         """The settings that `dataclasses.asdict` gave, after a trip through JSON."""
         values: dict[str, Any] = {k: tuple(v) if type(v) is list else v for k, v in fields.items()}
         return cls(**values)
-
-
-_THREE_PHASES = {
-    "adapter_steps": 400_000,
-    "tuning_steps": 900_000,
-    "num_envs": 512,
-    "minibatch_size": 640,
-    "hidden": (384, 256, 128),
-    "learning_rate": 5e-4,
-    "final_learning_rate": 3e-5,
-    "discount": 0.9,
-    "acting_noise": 0.7,
-}
-# Where a task and object set is better served by other values than the defaults of `Config`.
-# None stands for any set.
-RECIPES: dict[tuple[str, str | None], dict[str, Any]] = {
-    ("peg", None): {
-        **_THREE_PHASES,
-        "steps": 4_500_000,
-        "final_share": 0.12,
-        "curriculum_steps": 800_000,
-        "held_starts": 0.5,
-        "scattered_starts": 0.15,
-        "min_std": 0.12,
-    },
-    ("faucet", None): {
-        **_THREE_PHASES,
-        "steps": 7_000_000,
-        "held_starts": 0.35,
-        "episode_steps": 70,
-        "latent_size": 32,
-    },
-    ("pick", "cube"): {
-        "steps": 700_000,
-        "adapter_steps": 130_000,
-        "curriculum_steps": 120_000,
-        "rollout_steps": 12,
-        "hidden": (128, 128),
-        "learning_rate": 1e-3,
-        "final_learning_rate": 1e-4,
-        "held_starts": 0.25,
-        "adapter_hidden": (128, 128),
-        "adapter_reuse": 3,
-        "encoder_hidden": (64,),
-        "latent_size": 16,
-        "min_std": 0.15,
-        "minibatch_size": 256,
-        "discount": 0.85,
-    },
-    ("pick", "shapes"): {"steps": 1_500_000, "adapter_steps": 200_000, "curriculum_steps": 300_000},
-}
-
-# Stock environments are slower than ours, and their episodes have no training starts.
-_STOCK_RECIPE = {
-    "method": "dr",
-    "steps": 1_000_000,
-    "num_envs": 16,
-    "rollout_steps": 200,
-    "episode_steps": 100,
-    "minibatch_size": 256,
-    "discount": 0.85,
-    "learning_rate": 4e-4,
-}
-
-
-def resolve(**given: Any) -> Config:
-    """The given settings, with the rest taken from the recipe for their task and object set."""
-    check_choice("task", task := given.get("task", Config.task), TASKS)
-    catalogue = TASKS[task].catalogue
-    objects = given["objects"] = catalogue.canonical(given.get("objects", catalogue.names[0]))
-    settings = RECIPES.get((task, objects)) or RECIPES.get((task, None), {})
-    if bool(given.get("env_id")) != (given.get("backend") == "maniskill2"):
-        raise InputError("to train in ManiSkill2, give both --backend=maniskill2 and --env_id")
-    if given.get("env_id"):
-        settings = _STOCK_RECIPE
-    if "steps" in given and given["steps"] > 0:  # A shorter run must still finish its curriculum.
-        curriculum = min(
-            settings.get("curriculum_steps", Config.curriculum_steps), given["steps"] // 3
-        )
-        settings = settings | {"curriculum_steps": curriculum}
-    if given.get("num_envs", 0) > 0:  # An update keeps its size, unless rollouts get too short.
-        recipe = Config(**settings)
-        samples = recipe.num_envs * recipe.rollout_steps
-        settings = settings | {"rollout_steps": max(samples // given["num_envs"], 8)}
-    return Config(**settings | given)
 
 
 @dataclasses.dataclass(frozen=True)
