@@ -54,6 +54,7 @@ RECIPES: dict[tuple[str, str | None], dict[str, Any]] = {
         "discount": 0.85,
     },
     ("pick", "shapes"): {"steps": 1_500_000, "adapter_steps": 200_000, "curriculum_steps": 300_000},
+    ("pick", None): {"acting_noise": 0.7},
 }
 
 # Stock environments are slower than ours, and their episodes have no training starts.
