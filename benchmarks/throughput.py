@@ -21,9 +21,9 @@ from rma2_jax.sim import world
 from rma2_jax.training import checkpoints
 from rma2_jax.training.agent import Decision
 from rma2_jax.training.experiment import Experiment
-from rma2_jax.training.phases import phases_of
 from rma2_jax.training.rollout import Collector
 from rma2_jax.training.timer import Timer
+from rma2_jax.training.trainer import phases_of
 
 _ROUNDS = 3
 _PEER_WORKERS = (2, 8, 16, 32, 50)

@@ -5,6 +5,7 @@ import pytest
 from scipy import stats
 
 from rma2_jax.learning import losses, networks, ppo
+from rma2_jax.learning.distributions import Categorical, Gaussian
 from rma2_jax.learning.normalizer import Normalizer
 from rma2_jax.learning.regression import Replay
 
@@ -18,6 +19,22 @@ def test_advantages_bootstrap_from_the_observation_before_a_reset():
     np.testing.assert_allclose(losses.advantages(rewards, values, valid, 0.5, 0.8), expected)
 
 
+def test_nothing_is_bootstrapped_after_a_final_step():
+    values, rewards, valid = jnp.array([1.0, 2.0, 100.0]), jnp.array([0.0, 5.0]), jnp.ones(2, bool)
+    found = losses.advantages(rewards, values, valid, 0.5, 0.8, jnp.array([False, True]))
+    np.testing.assert_allclose(found, [0.4 * 3, 3])
+
+
+def test_categorical_by_hand():
+    chances = np.array([[0.2, 0.3, 0.5], [0.7, 0.2, 0.1]])
+    ours = Categorical(np.log(chances))
+    assert ours.log_prob(np.array([0.0, -1.0])) == pytest.approx(np.log(0.3 * 0.7))
+    assert ours.entropy() == pytest.approx(stats.entropy(chances, axis=1).sum())
+    assert ours.sample(jax.random.key(0), 0.0).tolist() == [1, -1]
+    draws = jax.vmap(ours.sample)(jax.random.split(jax.random.key(0), 4000))
+    np.testing.assert_allclose((draws[..., None] == np.r_[-1:2]).mean(0), chances, atol=0.025)
+
+
 def test_clipped_surrogate_by_hand():
     ratio, advantage = jnp.array([1.5, 1.5, 0.5, 0.5]), jnp.array([2.0, -2.0, 2.0, -2.0])
     np.testing.assert_allclose(losses.clipped_surrogate(ratio, advantage, 0.2), [-2.4, 3, -1, 1.6])
@@ -25,7 +42,7 @@ def test_clipped_surrogate_by_hand():
 
 def test_gaussian_agrees_with_scipy():
     mean, std, action = np.array([0.5, -3.0]), np.array([0.2, 2.0]), np.array([0.1, 1.0])
-    ours, theirs = losses.Gaussian(mean, np.log(std)), stats.norm(mean, std)
+    ours, theirs = Gaussian(mean, np.log(std)), stats.norm(mean, std)
     assert ours.log_prob(action) == pytest.approx(theirs.logpdf(action).sum(), rel=1e-5)
     assert ours.entropy() == pytest.approx(theirs.entropy().sum(), rel=1e-5)
     assert ours.penalty() == 4

@@ -8,17 +8,19 @@ import jax
 import numpy as np
 import pytest
 
-from rma2_jax.goals.fixed import FixedGoals, Stream
+from rma2_jax.goals.fixed import FixedGoals, Outcome, Stream
+from rma2_jax.goals.focus import FocusedGoals
 from rma2_jax.goals.ranges import RANGES
 from rma2_jax.tasks.base import DEPLOYABLE_GROUPS
 from rma2_jax.training import checkpoints, evaluation, trainer
 from rma2_jax.training.config import EvalConfig
 from rma2_jax.training.experiment import Experiment
 from rma2_jax.training.methods import METHODS
-from rma2_jax.training.phases import TeacherPhase, phases_of
+from rma2_jax.training.phases import TeacherPhase
 from rma2_jax.training.recipes import resolve
 from rma2_jax.training.rollout import Collector, Plan
 from rma2_jax.training.timer import Timer
+from rma2_jax.training.trainer import phases_of
 from rma2_jax.training.vocabulary import Vocabulary
 
 KEY, RNG = jax.random.key(0), np.random.default_rng(0)
@@ -138,7 +140,7 @@ def test_every_started_episode_counts(shapes):
     """The cube's policy solves some shapes quickly, and fails on others after 200 steps."""
     checkpoint = checkpoints.require(checkpoints.pretrained("pick_cube"))
     experiment = Experiment(checkpoint.config, shapes, checkpoint.vocabulary, 0)
-    weights = checkpoint.restore(jax.eval_shape(experiment.init, 0).acting_part()).weights()
+    weights = checkpoint.restore(jax.eval_shape(experiment.init, 0), acting=True).weights()
     source = FixedGoals(experiment.rig.sampler, RANGES["test"], 0, Stream.EVALUATION)
     outcomes = evaluation.run_episodes(experiment, weights, source, "true", 60)
     assert [o.number for o in outcomes] == list(range(60)) and source.started > 60
@@ -149,6 +151,20 @@ def test_every_started_episode_counts(shapes):
 def test_an_update_keeps_its_size_when_only_the_environments_change():
     assert [resolve(num_envs=n).rollout_steps for n in (8, 256, 1024)] == [384, 12, 8]
     assert resolve(num_envs=8, rollout_steps=5).rollout_steps == 5
+
+
+def test_focus_gives_more_episodes_to_the_objects_that_fail(shapes):
+    sampler = experiment_for(shapes[:4]).rig.sampler
+    source = FocusedGoals(sampler, RANGES["train"], 0, Stream.TEACHER, share=0.6, count=4)
+    source.hear(Outcome(n, n % 4, n % 4 != 2, 1, 0.0, False) for n in range(2000))
+    shares = np.bincount(source.propose(1000, 0)[1].bodies.model[:, 0]) / 1000
+    assert shares == pytest.approx([0.1, 0.1, 0.7, 0.1], abs=0.02)
+
+
+def test_a_run_can_start_from_a_shipped_teacher(tmp_path):
+    config = resolve(init="pick_cube", method="oracle", steps=1, num_envs=8, learning_rate=1e-6)
+    report = trainer.train(tmp_path, dataclasses.replace(config, eval_episodes=8))
+    assert report["success_rate"] > 0.7
 
 
 def test_wilson_interval_by_hand():

@@ -5,12 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from rma2_jax.goals.fixed import FixedGoals, Outcome
+from rma2_jax.goals.fixed import FixedGoals, Outcome, spread
 from rma2_jax.goals.ranges import RANGES, Ranges, widen
 
-_LEVELS = (
-    10  # A bound is this many steps from nominal to the training range's, which it never passes.
-)
+# A bound is this many steps from nominal to the training range's, which it never passes.
+_LEVELS = 10
 _BUFFER = 50
 
 
@@ -28,8 +27,7 @@ class AdrGoals(FixedGoals):
 
     def _pinned(self, numbers: np.ndarray) -> np.ndarray:
         """Each episode's row of the movable bounds, or one past them. Models play no part in it."""
-        scattered = numbers * 0.6180339887498949 % 1  # The golden ratio spreads them evenly.
-        return (2 * len(self._movable) * scattered).astype(int)
+        return (2 * len(self._movable) * spread(numbers)).astype(int)
 
     def _bounds(self, numbers: np.ndarray, step: int) -> np.ndarray:
         present = widen(self._ranges, self._levels / _LEVELS)
@@ -39,7 +37,7 @@ class AdrGoals(FixedGoals):
         bounds[pinned, quantity] = present[quantity, side, None]
         return bounds
 
-    def hear(self, outcomes: Iterable[Outcome]) -> dict[str, float]:
+    def hear(self, outcomes: Iterable[Outcome], notes: Any = ()) -> dict[str, float]:
         """Moves the bounds, and returns them by name."""
         narrow, widen_above = self._thresholds
         for outcome in outcomes:

@@ -12,7 +12,7 @@ from rma2_jax.goals.ranges import Ranges, draw_physics, widen
 from rma2_jax.scene.episode import Episode
 from rma2_jax.tasks.base import Assistance, Task
 
-GOALS = ("fixed",)
+GOALS = ("fixed", "curriculum", "self_play")
 _NO_ASSISTANCE = Assistance()
 _BLOCK = 128  # Episodes are drawn this many at a time, so that one compiled program serves.
 
@@ -35,6 +35,7 @@ class Outcome(NamedTuple):
     length: int
     total_reward: float
     broken: bool
+    own: bool = True  # It was played by the policy that is being trained, and not by a rival.
 
 
 class EpisodeSource(Protocol):
@@ -46,26 +47,33 @@ class EpisodeSource(Protocol):
     def propose(self, count: int, step: int) -> tuple[np.ndarray, Episode]:
         """The numbers and the data of the next `count` episodes, at training step `step`."""
 
-    def hear(self, outcomes: Iterable[Outcome]) -> dict[str, float]:
-        """Learns how episodes ended, and returns any metrics of its own."""
+    def hear(self, outcomes: Iterable[Outcome], notes: Any = ()) -> dict[str, float]:
+        """Learns how episodes ended and what rivals noted, and returns any metrics of its own."""
+
+
+def spread(numbers: np.ndarray) -> np.ndarray:
+    """A draw from [0, 1) for each episode. The golden ratio spreads any run of them evenly."""
+    return numbers * 0.6180339887498949 % 1
 
 
 def make_sampler(task: Task) -> jax.stages.Wrapped:
-    """A compiled function from (key, numbers, each one's bounds, assist) to episodes."""
+    """A compiled function from (key, numbers, their models, their bounds, assist) to episodes."""
 
-    def sample(key: Array, number: Array, bounds: Array, assist: Assistance) -> Episode:
+    def sample(
+        key: Array, number: Array, model: Array, bounds: Array, assist: Assistance
+    ) -> Episode:
         physics_key, task_key = jax.random.split(jax.random.fold_in(key, number))
-        # Models take turns, so each gets an equal share and neighbours cost alike to simulate.
-        model = number % len(task.models)
-        return task.sample(task_key, model, draw_physics(physics_key, bounds), assist)
+        physics = draw_physics(physics_key, bounds)
+        return task.sample(task_key, model % len(task.models), physics, assist)
 
-    return jax.jit(jax.vmap(sample, (None, 0, 0, None)))
+    return jax.jit(jax.vmap(sample, (None, 0, 0, 0, None)))
 
 
 class FixedGoals:
     """An episode is a function of the seed, the stream, its number and the curriculum's progress.
 
-    The ranges widen linearly from nominal over `curriculum_steps`. `started` is the only state.
+    The ranges widen linearly from nominal over `curriculum_steps`, as of the step at which a block
+    of episodes is first drawn on. `started` is the only state.
     """
 
     memory: Any = None
@@ -82,7 +90,7 @@ class FixedGoals:
         self._sampler, self._ranges = sampler, ranges
         self._assist, self._curriculum_steps = assist, curriculum_steps
         self._key = jax.random.fold_in(jax.random.key(seed), stream)
-        self._held: tuple[tuple[int, bytes], Episode] | None = None
+        self._held: tuple[int, Episode] | None = None
         self.started = 0
 
     def propose(self, count: int, step: int) -> tuple[np.ndarray, Episode]:
@@ -96,7 +104,7 @@ class FixedGoals:
         wanted = slice(first % _BLOCK, first % _BLOCK + count)
         return np.arange(first, self.started), jax.tree.map(lambda rows: rows[wanted], episodes)
 
-    def hear(self, outcomes: Iterable[Outcome]) -> dict[str, float]:
+    def hear(self, outcomes: Iterable[Outcome], notes: Any = ()) -> dict[str, float]:
         """Outcomes change nothing here."""
         return {}
 
@@ -104,10 +112,17 @@ class FixedGoals:
         fraction = min(step / self._curriculum_steps, 1.0) if self._curriculum_steps else 1.0
         return widen(self._ranges, fraction)[None].repeat(len(numbers), 0)
 
+    def _models(self, numbers: np.ndarray) -> np.ndarray:
+        """Models take turns, so each gets an equal share and neighbours cost alike to simulate."""
+        return numbers
+
+    def _assistance(self) -> Assistance:
+        return self._assist
+
     def _block(self, block: int, step: int) -> Episode:
-        numbers = np.arange(block * _BLOCK, (block + 1) * _BLOCK, dtype=np.int32)
-        bounds = self._bounds(numbers, step)
-        if self._held is None or self._held[0] != (block, bounds.tobytes()):
-            drawn = self._sampler(self._key, numbers, bounds, self._assist)
-            self._held = (block, bounds.tobytes()), jax.device_get(drawn)
+        if self._held is None or self._held[0] != block:
+            numbers = np.arange(block * _BLOCK, (block + 1) * _BLOCK, dtype=np.int32)
+            models, bounds = self._models(numbers), self._bounds(numbers, step)
+            drawn = self._sampler(self._key, numbers, models, bounds, self._assistance())
+            self._held = block, jax.device_get(drawn)
         return self._held[1]

@@ -2,14 +2,35 @@
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import flax.linen as nn
 import jax.numpy as jnp
 from jax import Array
 
-from rma2_jax.learning.losses import Gaussian
+from rma2_jax.learning.distributions import Categorical, Distribution, Gaussian
 
 ACTIVATIONS = {"relu": nn.relu, "elu": nn.elu, "tanh": nn.tanh}
+
+
+class Items(NamedTuple):
+    """A set of up to K things, in no order."""
+
+    rows: Array  # [..., K, features]
+    present: Array  # [..., K]
+
+
+class Pooling(nn.Module):
+    """One embedding for every item, and then each feature's largest value over those present."""
+
+    hidden: Sequence[int]
+
+    @nn.compact
+    def __call__(self, items: Items) -> Array:
+        x = items.rows.reshape(-1, items.rows.shape[-1])
+        for width in self.hidden:
+            x = nn.relu(nn.Dense(width)(x))
+        return (x.reshape(*items.present.shape, -1) * items.present[..., None]).max(-2)
 
 
 class Mlp(nn.Module):
@@ -19,9 +40,12 @@ class Mlp(nn.Module):
     outputs: int
     gain: float = 1.0
     activation: str = "relu"
+    item_hidden: Sequence[int] = ()
 
     @nn.compact
-    def __call__(self, x: Array) -> Array:
+    def __call__(self, x: Array, items: Items | None = None) -> Array:
+        if items:
+            x = jnp.concatenate([x, Pooling(self.item_hidden)(items)], -1)
         for width in self.hidden:
             x = ACTIVATIONS[self.activation](nn.Dense(width)(x))
         initial = nn.initializers.variance_scaling(self.gain**2, "fan_in", "uniform")
@@ -51,19 +75,29 @@ class Encoder(nn.Module):
 
 
 class Actor(nn.Module):
-    """π: a Gaussian whose spread does not depend on the state and stays above `min_std`."""
+    """π: `bins` levels for each action or, with none, a Gaussian.
+
+    The Gaussian's spread does not depend on the state, and stays above `min_std`.
+    """
 
     hidden: Sequence[int]
     actions: int
     initial_std: float
     min_std: float
     activation: str
+    item_hidden: Sequence[int] = ()
+    bins: int = 0
 
     @nn.compact
-    def __call__(self, features: Array, image: Array | None = None) -> Gaussian:
+    def __call__(
+        self, features: Array, image: Array | None = None, items: Items | None = None
+    ) -> Distribution:
         if image is not None:
             features = jnp.concatenate([features, DepthCnn()(image)], -1)
-        mean = Mlp(self.hidden, self.actions, 0.01, self.activation)(features)
+        outputs = self.actions * (self.bins or 1)
+        mean = Mlp(self.hidden, outputs, 0.01, self.activation, self.item_hidden)(features, items)
+        if self.bins:
+            return Categorical(nn.log_softmax(mean.reshape(*mean.shape[:-1], -1, self.bins)))
         initial = nn.initializers.constant(jnp.log(self.initial_std - self.min_std))
         log_excess = self.param("log_excess_std", initial, (self.actions,))
         log_std = jnp.log(self.min_std + jnp.exp(log_excess))

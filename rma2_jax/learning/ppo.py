@@ -10,11 +10,14 @@ import optax
 from jax import Array
 
 from rma2_jax.learning import losses
-from rma2_jax.learning.losses import Gaussian, masked_mean
+from rma2_jax.learning.distributions import Distribution
+from rma2_jax.learning.losses import masked_mean
 from rma2_jax.learning.normalizer import Normalizer
 
 Tree = Any
+Auxiliary = Callable[[Tree, Array], Array]  # a loss, from the policy's parameters and a key
 _BOUND_WEIGHT = 0.01
+_METRICS = ("policy_loss", "value_loss", "entropy", "bound_loss", "kl", "clip_fraction", "first_kl")
 
 
 class Batch(NamedTuple):
@@ -25,6 +28,7 @@ class Batch(NamedTuple):
     log_probs: Array
     rewards: Array
     valid: Array  # The action was carried out, and the next row shows its result.
+    final: Array | bool = False  # It ended the task, so nothing can be earned after it.
 
 
 class State(NamedTuple):
@@ -51,7 +55,7 @@ class Ppo:
     Each pair gives a value's start and end, between which it moves linearly with the progress.
     """
 
-    policy: Callable[[Tree, Tree], Gaussian]
+    policy: Callable[[Tree, Tree], Distribution]
     critic: Callable[[Tree, Tree], Array]
     learning_rate: tuple[float, float]
     clip: tuple[float, float]
@@ -73,40 +77,60 @@ class Ppo:
         return State(params, self._optimizer.init(params), Normalizer.create(()))
 
     def update(
-        self, state: State, batch: Batch, key: Array, progress: Array
+        self,
+        state: State,
+        batch: Batch,
+        key: Array,
+        progress: Array,
+        auxiliary: Auxiliary | None = None,
     ) -> tuple[State, dict[str, Array]]:
-        """Several epochs over `batch`, at `progress` from 0 to 1 through the run."""
+        """Several epochs over the valid part of `batch`, at `progress` from 0 to 1 in the run."""
         samples, returns, explained = self._prepare(state, batch)
         rate, clip = (a + progress * (b - a) for a, b in (self.learning_rate, self.clip))
+        order_key, key = jax.random.split(key)
+        minibatches, count = self._shuffle(order_key, samples.valid)
 
-        def descend(state: State, rows: Array) -> tuple[State, dict[str, Array]]:
-            minibatch = jax.tree.map(lambda column: column[rows], samples)
-            grads, metrics = jax.grad(self._loss, has_aux=True)(state.params, minibatch, clip)
+        def descend(step: Array, state: State) -> tuple[State, dict[str, Array]]:
+            def loss(params: Tree) -> tuple[Array, dict[str, Array]]:
+                rows = minibatches[step // count, step % count]
+                total, terms = self._loss(params, jax.tree.map(lambda x: x[rows], samples), clip)
+                if auxiliary:
+                    extra = auxiliary(params["policy"], jax.random.fold_in(key, step))
+                    return total + extra, terms | {"auxiliary_loss": extra}
+                return total, terms
+
+            grads, metrics = jax.grad(loss, has_aux=True)(state.params)
             steps, optimizer = self._optimizer.update(grads, state.optimizer)
             size = jnp.where(metrics["kl"] > self.max_kl, 0.0, rate)
             params = jax.tree.map(lambda p, step: p - size * step, state.params, steps)
+            metrics["first_kl"] = (step == 0) * metrics["kl"] * self.epochs * count
             return State(params, optimizer, returns), metrics
 
-        total = batch.valid.size
-        count = max(total // self.minibatch_size, 1)
-        orders = jax.vmap(lambda k: jax.random.permutation(k, total)[: total // count * count])(
-            jax.random.split(key, self.epochs)
-        )
-        state, metrics = jax.lax.scan(descend, state, orders.reshape(self.epochs * count, -1))
-        summary = {name: values.mean() for name, values in metrics.items()}
-        extras = {
-            "first_kl": metrics["kl"][0],
-            "explained_variance": explained,
-            "learning_rate": rate,
-        }
-        return state, summary | extras
+        def add_up(step: Array, carried: Tree) -> Tree:
+            state, metrics = descend(step, carried[0])
+            shares = {name: value / (self.epochs * count) for name, value in metrics.items()}
+            return state, {name: carried[1][name] + share for name, share in shares.items()}
+
+        means = dict.fromkeys(_METRICS + ("auxiliary_loss",) * bool(auxiliary), jnp.zeros(()))
+        state, means = jax.lax.fori_loop(0, self.epochs * count, add_up, (state, means))
+        return state, means | {"explained_variance": explained, "learning_rate": rate}
+
+    def _shuffle(self, key: Array, valid: Array) -> tuple[Array, Array]:
+        """Rows [epochs, minibatches, size] with the valid ones first, and how many they fill."""
+        most = max(len(valid) // self.minibatch_size, 1)
+        size = len(valid) // most
+        order = jnp.argsort(jax.random.uniform(key, (self.epochs, len(valid))) + ~valid)
+        filled = jnp.clip((valid.sum() + size // 2) // size, 1, most)
+        return order[:, : most * size].reshape(self.epochs, most, size), filled
 
     def _prepare(self, state: State, batch: Batch) -> tuple[_Samples, Normalizer, Array]:
         """Flat samples with advantages, the updated return statistics, and explained variance."""
         old, valid = state.returns, batch.valid
         scale = jnp.where(old.seen > 0, jnp.sqrt(old.variance), 0.0)
         values = old.mean + scale * self.critic(state.params["critic"], batch.inputs)
-        advantages = losses.advantages(batch.rewards, values, valid, self.discount, self.gae_lambda)
+        advantages = losses.advantages(
+            batch.rewards, values, valid, self.discount, self.gae_lambda, batch.final
+        )
         targets = advantages + values[:-1]
         returns = old.update(targets.ravel(), valid.ravel())
 

@@ -9,12 +9,13 @@ from typing import Any, NamedTuple
 from rma2_jax.scene import panda
 
 Array = Any  # NumPy's or JAX's: this package may not import the latter.
+ABSENT = -1  # The model of a body that an episode leaves out.
 
 
 class Bodies(NamedTuple):
     """The things on the table. A mechanism is bolted down, and so is a body with no density."""
 
-    model: Array  # [K] index into the object set
+    model: Array  # [K] index into the object set, or `ABSENT`
     scale: Array  # [K, 3] multiplies the model's size along its axes; a mechanism's, alike
     density: Array  # [K] kg/m³
     friction: Array  # [K]
@@ -39,6 +40,7 @@ class Episode(NamedTuple):
     disturbance: Array  # [] m/s²
     noise: Noise
     goal: Any  # the task's own tuple of arrays, which the simulator never reads
+    turn: Any = ()  # Whose it is, under self-play.
 
 
 class RawState(NamedTuple):

@@ -20,6 +20,7 @@ class Catalogue(NamedTuple):
     names: tuple[str, ...]
     folders: str  # What a user's folder must hold, or nothing if the task takes none.
     read: Callable[[str, float, bool], Sequence[Model]]
+    scalable: bool = False
 
     def canonical(self, objects: str) -> str:
         """A set's name as it is, or a folder as an absolute path."""
@@ -40,14 +41,14 @@ class Catalogue(NamedTuple):
             raise InputError(
                 f"--objects={objects} has no held-out split; only {' and '.join(_SPLIT_SETS)} do"
             )
-        if scale != 1 and self is not RIGID:
+        if scale != 1 and not self.scalable:
             raise InputError("--object_scale does not apply: this task sizes its own objects")
         return self.read(objects, scale, held_out)
 
 
 def _rigid(objects: str, scale: float, held_out: bool) -> list[ObjectModel]:
-    if objects == "cube":
-        sources = shapes.cube()
+    if objects in ("cube", "block"):
+        sources = shapes.cube() if objects == "cube" else shapes.block()
     elif objects == "shapes":
         sources = shapes.shapes(held_out)
     else:
@@ -68,6 +69,7 @@ def _faucets(objects: str, _: float, held_out: bool) -> list[MechanismModel]:
     )
 
 
-RIGID = Catalogue(("cube", "shapes", *downloads.DOWNLOADS), "meshes", _rigid)
+RIGID = Catalogue(("cube", "shapes", *downloads.DOWNLOADS), "meshes", _rigid, scalable=True)
+BLOCKS = RIGID._replace(names=("block", *RIGID.names))
 PEGS = Catalogue(("peg",), "", _peg)
 FAUCETS = Catalogue(("faucets",), "PartNet-Mobility models", _faucets)

@@ -6,13 +6,14 @@ from typing import TypeVar
 
 import numpy as np
 
-from rma2_jax.scene.model import Model
+from rma2_jax.scene.model import Model, ObjectModel
 from rma2_jax.scene.sources import Source
 
 _PER_CATEGORY = 8
 _HELD_OUT = 2  # The last of each category.
 
 CUBE_SIDE = 0.04
+BLOCK_SIDE = 0.051
 
 _Made = TypeVar("_Made")
 Pieces = list[np.ndarray]
@@ -110,6 +111,17 @@ _CATEGORIES = (_block, _can, _fruit, _bottle, _cup, _bowl, _ring, _bracket, _ham
 def cube() -> list[Source]:
     """The 4 cm cube."""
     return [Source("cube", "cube", pieces=[box([CUBE_SIDE] * 3)])]
+
+
+def block() -> list[Source]:
+    """A cube that is wider than the tolerance of `rearrange`, so that no tower is solved flat."""
+    return [Source("block", "cube", pieces=[box([BLOCK_SIDE] * 3)])]
+
+
+def is_cubic(model: ObjectModel) -> bool:
+    """Whether a model is a cube, of any size, along its own axes."""
+    corners = abs(model.geometry.vertices)
+    return len(corners) == 8 and np.allclose(corners, corners[0, 0], rtol=1e-3)
 
 
 def is_cube(models: Sequence[Model]) -> bool:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import sapien
@@ -13,6 +13,7 @@ from rma2_jax.scene.model import Geometry
 _DAMPING = 0.1
 _STILL = np.zeros(8, np.float32)  # Velocities, and a hinge.
 _NO_HINGE = _STILL[:2]
+_ORIGIN = np.array([0, 0, 0, 1, 0, 0, 0], np.float32)
 
 Solid = tuple[Geometry, np.ndarray, sapien.Pose]  # with its scale [3]
 
@@ -44,6 +45,26 @@ class Placed(Protocol):
         """What a camera can see of it."""
 
 
+class Nothing:
+    """Stands for a body that an episode leaves out."""
+
+    component: Any = None
+
+    def __init__(self) -> None:
+        self.entities: list[sapien.Entity] = []
+
+    def join(self, scene: sapien.Scene) -> None:
+        """There is nothing to add."""
+
+    def report(self) -> Iterable[np.ndarray]:
+        """It is at rest at the scene's origin."""
+        return _ORIGIN, _STILL
+
+    def solids(self) -> Iterable[Solid]:
+        """There is nothing to see."""
+        return ()
+
+
 class MassProperties(NamedTuple):
     """Mass and inertia are set together: PhysX does not rescale one when the other changes."""
 
@@ -65,10 +86,10 @@ class MassProperties(NamedTuple):
 
 
 class Blueprint:
-    """What all bodies of one model share. `path` is that of an `ObjectModel`."""
+    """What all bodies of one model share. The arguments are those of an `ObjectModel`."""
 
-    def __init__(self, path: Path) -> None:
-        self.geometry = geometry = Geometry.load(path)
+    def __init__(self, path: Path, geometry: Geometry) -> None:
+        self.geometry = geometry
         self._pieces_file = str(path.with_suffix(".obj"))
         self._mass = MassProperties.from_tensor(
             float(geometry.volume), np.zeros(3), geometry.inertia

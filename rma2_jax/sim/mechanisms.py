@@ -29,7 +29,8 @@ class MechanismBlueprint:
 
     def __init__(self, path: Path) -> None:
         self.mechanism = mechanism = Mechanism.load(path)
-        self.links = [Blueprint(path) if path else None for path in mechanism.paths]
+        links = zip(mechanism.paths, mechanism.solids, strict=True)
+        self.links = [Blueprint(path, solid) if path and solid else None for path, solid in links]
         self.base = mechanism.centre(0)
         self.pivots = []  # Each joint's position from its parent and from its link, and its turn.
         for link, joint in enumerate(mechanism.joints, 1):

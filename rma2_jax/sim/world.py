@@ -8,8 +8,9 @@ import sapien
 from sapien import physx
 
 from rma2_jax.scene import panda
-from rma2_jax.scene.episode import unpack_state
-from rma2_jax.sim.bodies import Blueprint, Placed, Placement
+from rma2_jax.scene.episode import ABSENT, unpack_state
+from rma2_jax.scene.model import Geometry
+from rma2_jax.sim.bodies import Blueprint, Nothing, Placed, Placement
 from rma2_jax.sim.camera import CAMERA_IN_LAST_LINK, render_depth
 from rma2_jax.sim.mechanisms import MechanismBlueprint
 from rma2_jax.sim.protocol import Setup
@@ -31,7 +32,9 @@ _drive = physx.PhysxArticulationJoint.set_drive_target
 
 @functools.cache
 def _blueprint(path: str) -> Blueprint | MechanismBlueprint:
-    return (MechanismBlueprint if path.endswith(".json") else Blueprint)(Path(path))
+    if path.endswith(".json"):
+        return MechanismBlueprint(Path(path))
+    return Blueprint(Path(path), Geometry.load(Path(path)))
 
 
 class _Cell:
@@ -98,6 +101,9 @@ class World:
         for material, scale, pose, model, density, friction, link in zip(
             cell.materials, *arrays, *numbers, strict=True
         ):
+            if model == ABSENT:
+                cell.bodies.append(Nothing())
+                continue
             material.static_friction = material.dynamic_friction = friction
             where = sapien.Pose(pose[:3] + cell.origin, pose[3:])
             placement = Placement(scale, density, where, link, material, cell.groups)

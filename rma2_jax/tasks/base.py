@@ -1,7 +1,8 @@
 """The interface of a task. Its methods are pure functions of one environment."""
 
+import abc
 from collections.abc import Sequence
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -9,11 +10,12 @@ from jax import Array
 
 from rma2_jax.scene.episode import Bodies, Episode, Noise, RawState
 from rma2_jax.scene.model import Model
+from rma2_jax.tasks import controller
 
 _Tree = TypeVar("_Tree")
 Observation = dict[str, Array]
 
-TOP_FRICTION = 1.1
+_TABLE_MARGIN = 0.15
 
 # The observation groups that a real robot has. The others exist only in simulation.
 DEPLOYABLE_GROUPS = ("agent", "object", "goal", "depth")
@@ -33,36 +35,124 @@ class Physics(NamedTuple):
         return Episode(jax.random.key_data(key), joints, bodies, self.disturbance, self.noise, goal)
 
 
+class Difficulty(NamedTuple):
+    """How hard the hand-made goals of `rearrange` are. The defaults are `--goals=fixed`."""
+
+    distance: float = 1.0  # multiplies the way from start to goal
+    rotation: float = 1.0  # multiplies the error in rotation
+    lifting: float = 0.35  # the share of goals in the air
+    stacking: float = 0.15  # the share of towers
+
+
 class Assistance(NamedTuple):
     """The shares of episodes that have a training start. With none, starts are the test's."""
 
     held: float = 0.0
     scattered: float = 0.0
-
-
-class Task(Protocol):
-    """Starts, observations, reward and success."""
-
-    top_friction: float  # of the training range
+    difficulty: Difficulty = Difficulty()
 
     @property
-    def models(self) -> Sequence[Model]:
-        """The object set."""
+    def share(self) -> float:
+        """Of both kinds of start together."""
+        return self.held + self.scattered
 
+
+class Options(NamedTuple):
+    """The settings that a task is built with. All but the first are for `rearrange`."""
+
+    reward: str = "shaped"
+    least: int = 1  # objects in an episode
+    most: int = 1
+    turns: bool = True  # Goals have an orientation.
+    area: float = 0.3  # the side of the placement area
+    holdout: str = ""
+
+
+class Area(NamedTuple):
+    """A box that stands on the table."""
+
+    centre: tuple[float, float]
+    half_size: tuple[float, float]
+    height: float
+
+    @property
+    def bounds(self) -> tuple[Array, Array]:
+        """Its lowest and highest corner."""
+        centre, half_size = jnp.array(self.centre), jnp.array(self.half_size)
+        return jnp.append(centre - half_size, 0), jnp.append(centre + half_size, self.height)
+
+    @property
+    def table(self) -> "Area":
+        """It is 15 cm larger each way. Nothing falls off its edge, but nothing counts past it."""
+        x, y, height = (length + _TABLE_MARGIN for length in (*self.half_size, self.height))
+        return Area(self.centre, (x, y), height)
+
+    def holds(self, points: Array) -> Array:
+        """Whether each of the points [..., 3] is inside."""
+        low, high = self.bounds
+        return ((points >= low) & (points <= high)).all(-1)
+
+
+class Task(abc.ABC):
+    """Starts, observations, reward and success."""
+
+    models: Sequence[Model]  # the object set
+    top_friction = 1.1  # of the training range
+    action_size = controller.ACTION_SIZE
+    ends_at_success = False  # Otherwise success is a state to stay in, and goes on paying.
+
+    @abc.abstractmethod
     def sample(self, key: Array, model: Array, physics: Physics, assist: Assistance) -> Episode:
         """An episode with the given model."""
 
+    @abc.abstractmethod
     def observe(self, episode: Episode, state: RawState) -> Observation:
-        """The groups `agent`, `object`, `goal`, `privileged`, and `progress` for the critic."""
+        """The groups `agent`, `object`, `goal`, `privileged`, and `progress` for the critic.
 
+        With a group `present` [K], `object` and `goal` are sets of K rows, and are not normalized.
+        """
+
+    @abc.abstractmethod
     def rewards(self, episode: Episode, state: RawState) -> dict[str, Array]:
         """The named terms, whose sum is the reward for reaching `state`."""
 
+    @abc.abstractmethod
     def success(self, episode: Episode, state: RawState) -> Array:
         """Whether `state` solves the episode."""
 
+    @abc.abstractmethod
     def masses(self, episode: Episode) -> Array:
         """The bodies' masses [K]."""
+
+    def scores(self, episode: Episode, state: RawState) -> dict[str, Array]:
+        """Further terms, each of which pays by how much a step has raised it."""
+        return {}
+
+    def action(self, output: Array) -> Array:
+        """The action for a policy's output."""
+        return controller.fine_action(output)
+
+    def joint_targets(self, joints: Array, action: Array) -> Array:
+        """The drive targets [9] that carry out an action."""
+        return controller.joint_targets(joints, action)
+
+
+class Playable(Task):
+    """A task whose goal can be any state of its objects, so that Alice can set it."""
+
+    area: Area
+
+    @abc.abstractmethod
+    def with_goal(self, episode: Episode, poses: Array) -> Episode:
+        """The episode, with the bodies' poses [K, 7] as its goal."""
+
+    @abc.abstractmethod
+    def placed(self, episode: Episode, state: RawState) -> Array:
+        """Whether each body [K] is at its goal. An absent one is."""
+
+    @abc.abstractmethod
+    def outlines(self, episode: Episode) -> Array:
+        """The bodies' extreme points [K, N, 3], in their own frames."""
 
 
 def falloff(x: Array) -> Array:

@@ -13,10 +13,13 @@ from rma2_jax.tasks import frames
 from rma2_jax.tasks.frames import Frame
 
 ACTION_SIZE = 7
+LEVEL_ACTION_SIZE = 6
 _MAX_TRANSLATION = 0.1
 _MAX_ROTATION = 0.1
 _FINGER_TARGETS = (-0.01, panda.FINGER_TRAVEL)
 _DAMPING = 0.03
+_LEVEL_ROTATION = 0.3
+_LEVEL_LIMITS = np.array([(-1.8, -1.2), (2.9, 1.2)], np.float32)  # of yaw and pitch
 _LOWER, _UPPER = np.array([link.limits for link in panda.ARM], np.float32).T
 _ORIGINS = np.array([link.origin for link in panda.ARM], np.float32)
 _TWISTS = np.array([link.twist for link in panda.ARM], np.float32)
@@ -85,6 +88,35 @@ def joint_targets(joints: Array, action: Array) -> Array:
     low, high = _FINGER_TARGETS
     opening = low + (action[6] + 1) / 2 * (high - low)
     return jnp.concatenate([inverse_kinematics(joints, target, 2), jnp.full(2, opening)])
+
+
+def level_frame(position: Array, yaw: Array, pitch: Array | float) -> Frame:
+    """The TCP with its fingers level. With no pitch it points down; with no yaw, its x is +x."""
+    cos, sin = jnp.cos(pitch), jnp.sin(pitch)
+    axes = jnp.array([[cos, 0, sin], [0, -1, 0], [sin, 0, -cos]])
+    return Frame(position, frames.rotate(frames.yaw(yaw), axes))
+
+
+def level_angles(tcp: Frame) -> tuple[Array, Array]:
+    """The yaw and the pitch that `level_frame` would need."""
+    x, y, z = tcp.axes
+    middle = float(_LEVEL_LIMITS[:, 0].mean())
+    yaw = (jnp.arctan2(y[0], -y[1]) - middle + jnp.pi) % (2 * jnp.pi) + middle - jnp.pi
+    return yaw, jnp.arctan2(x[2], -z[2])
+
+
+def level_targets(joints: Array, action: Array, low: Array, high: Array) -> Array:
+    """Drive targets [9] that keep the fingers level and the TCP in a box, for an action [6].
+
+    The action is a translation along the gripper's heading, to its left and up; then changes of yaw
+    and of pitch; then the fingers, which squeeze below zero and open above it.
+    """
+    tcp = tcp_frame(joints)
+    yaw, pitch = level_angles(tcp)
+    position = tcp.position + frames.rotate(frames.yaw(yaw), _MAX_TRANSLATION * action[:3])
+    angles = jnp.clip(jnp.array([yaw, pitch]) + _LEVEL_ROTATION * action[3:5], *_LEVEL_LIMITS)
+    arm = inverse_kinematics(joints, level_frame(jnp.clip(position, low, high), *angles), 2)
+    return jnp.append(arm, jnp.full(2, jnp.clip(0.03 + 0.14 * action[5], *_FINGER_TARGETS)))
 
 
 def fine_action(output: Array) -> Array:

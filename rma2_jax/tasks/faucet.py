@@ -97,10 +97,8 @@ def _near(point: Array, cloud: Array, reach: Array, wide: Array, draws: Array) -
     return starts.Start(tcp, opening, jnp.zeros(7), ~(fingers | hand).any() & (position[2] > 0.03))
 
 
-class Faucet:
+class Faucet(base.Task):
     """ManiSkill's `TurnFaucet`. The one body stands for the handle that must be turned."""
-
-    top_friction = base.TOP_FRICTION
 
     def __init__(self, models: Sequence[MechanismModel], reward: str = "shaped") -> None:
         self.models = models
@@ -142,7 +140,7 @@ class Faucet:
             draws[2:].reshape(_TRIES, 3, 3),
         )
         start = jax.tree.map(lambda column: column[jnp.argmax(tries.usable)], tries)
-        joints, _ = starts.begin(joint_key, _HOME, 0.0, pose, start, kind < sum(assist))
+        joints, _ = starts.begin(joint_key, _HOME, 0.0, pose, start, kind < assist.share)
         body = Bodies(model, jnp.full(3, scale), density, physics.friction, pose, handle.link)
         return physics.episode(seed, joints, jax.tree.map(lambda value: value[None], body), handle)
 

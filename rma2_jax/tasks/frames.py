@@ -47,6 +47,17 @@ def compose(a: Array, b: Array) -> Array:
     return jnp.append(a[0] * b[0] - dot(a[1:], b[1:]), vector)
 
 
+def inverse(rotation: Array) -> Array:
+    """The quaternion that undoes a rotation."""
+    return rotation * jnp.array([1.0, -1.0, -1.0, -1.0])
+
+
+def rotation_vector(rotation: Array) -> Array:
+    """A quaternion's rotation vector, of at most half a turn."""
+    half = jnp.arctan2(norm(rotation[1:]), abs(rotation[0]))
+    return jnp.where(rotation[0] < 0, -2, 2) * rotation[1:] / jnp.sinc(half / jnp.pi)
+
+
 def rotate(rotation: Array, vectors: Array) -> Array:
     """Vectors [..., 3] turned by a quaternion."""
     twice = 2 * jnp.cross(rotation[1:], vectors)

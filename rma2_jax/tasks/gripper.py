@@ -30,6 +30,13 @@ def is_grasping(state: RawState, degrees: float) -> Array:
     return jnp.all((force >= _MIN_FORCE) & (outward >= force * math.cos(math.radians(degrees))))
 
 
+def nearest(state: RawState, tcp: Frame, among: Array) -> Array:
+    """The index of the body, of those that `among` marks, that the fingers are taken to touch."""
+    return jnp.argmin(
+        jnp.where(among, frames.norm(state.body_poses[:, :3] - tcp.position), jnp.inf)
+    )
+
+
 def disturb(
     masses: Array, episode: Episode, state: RawState, previous: Array, step: Array
 ) -> tuple[Array, Array]:
@@ -43,7 +50,8 @@ def disturb(
     radius = jnp.sqrt(1 - z**2)
     drawn = episode.disturbance * jnp.array([radius * jnp.cos(angle), radius * jnp.sin(angle), z])
     disturbance = jnp.where(chance < _DISTURBANCE_CHANCE, drawn, _DISTURBANCE_DECAY * previous)
-    return disturbance, is_grasping(state, 85) * masses[:, None] * disturbance
+    held = jnp.arange(len(masses)) == nearest(state, controller.tcp_frame(state.joints), masses > 0)
+    return disturbance, is_grasping(state, 85) * (held * masses)[:, None] * disturbance
 
 
 def agent_features(state: RawState, noise: Noise) -> Array:

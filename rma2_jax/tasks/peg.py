@@ -103,7 +103,7 @@ def _held(goal: Goal, resting: Array, draws: Array) -> starts.Start:
     return starts.Start(tcp, opening, pose, opening < panda.FINGER_TRAVEL)
 
 
-class Peg:
+class Peg(base.Task):
     """ManiSkill's `PegInsertionSide`. The peg is body 0, and the block is four fixed boxes."""
 
     top_friction = 1.5
@@ -139,7 +139,7 @@ class Peg:
             kind < assist.held, _held(goal, pose, draws[2:6]), missed._replace(usable=before)
         )
         joints, pose = starts.begin(
-            joint_key, _HOME, panda.FINGER_TRAVEL, pose, start, kind < sum(assist)
+            joint_key, _HOME, panda.FINGER_TRAVEL, pose, start, kind < assist.share
         )
         walls, half_sizes = _walls(goal, offset)
         bodies = Bodies(

@@ -55,7 +55,7 @@ class _Aim(NamedTuple):
 
 
 def _aim(tcp: Frame, pose: Array, grasps: Grasps) -> _Aim:
-    undo = pose[3:] * jnp.array([1.0, -1.0, -1.0, -1.0])
+    undo = frames.inverse(pose[3:])
     point, x, y, z = frames.rotate(undo, jnp.vstack([tcp.position - pose[:3], tcp.axes]))
     centre, axis, approach = map(jnp.asarray, grasps[:3])
     distance = frames.norm(centre - point)
@@ -64,10 +64,10 @@ def _aim(tcp: Frame, pose: Array, grasps: Grasps) -> _Aim:
     return _Aim(index, distance[index], angle[index])
 
 
-class Pick:
+class Pick(base.Playable):
     """ManiSkill's `PickCube` for the cube, and its `PickSingle` for every other object set."""
 
-    top_friction = base.TOP_FRICTION
+    area = base.Area((0.0, 0.0), (0.2, 0.25), 0.6)  # for Alice: it holds every fixed goal
 
     def __init__(self, models: Sequence[ObjectModel], reward: str = "shaped") -> None:
         self.models = models
@@ -107,7 +107,7 @@ class Pick:
         nudged = starts.scattered(pose.at[:2].multiply(1.8), goal.outline, draws[2:5])
         start = choose(kind < assist.held, held, nudged)
         joints, pose = starts.begin(
-            joint_key, home, panda.FINGER_TRAVEL, pose, start, kind < sum(assist)
+            joint_key, home, panda.FINGER_TRAVEL, pose, start, kind < assist.share
         )
         body = Bodies(model, jnp.full(3, scale), density, physics.friction, pose, jnp.int32(0))
         return physics.episode(seed, joints, jax.tree.map(lambda value: value[None], body), goal)
@@ -149,8 +149,21 @@ class Pick:
 
     def success(self, episode: Episode, state: RawState) -> Array:
         """The centre of mass is within 2.5 cm of the goal, and no arm joint exceeds 0.2 rad/s."""
-        placed = frames.norm(episode.goal.position - state.body_poses[0, :3]) <= GOAL_RADIUS
-        return placed & (abs(state.joint_velocities[:7]).max() <= STILL_SPEED)
+        return self.placed(episode, state)[0] & (
+            abs(state.joint_velocities[:7]).max() <= STILL_SPEED
+        )
+
+    def placed(self, episode: Episode, state: RawState) -> Array:
+        """Within 2.5 cm, at any orientation."""
+        return frames.norm(episode.goal.position - state.body_poses[:, :3]) <= GOAL_RADIUS
+
+    def with_goal(self, episode: Episode, poses: Array) -> Episode:
+        """Only the position counts."""
+        return episode._replace(goal=episode.goal._replace(position=poses[0, :3]))
+
+    def outlines(self, episode: Episode) -> Array:
+        """The object's, as a set of one."""
+        return episode.goal.outline[None]
 
     def masses(self, episode: Episode) -> Array:
         """The object's mass, as a vector of one."""

@@ -1,22 +1,23 @@
 """Wires a method's networks to the observation groups. Arrays have a leading batch axis."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
 from rma2_jax.learning import networks
-from rma2_jax.learning.losses import Gaussian
+from rma2_jax.learning.distributions import Distribution
 from rma2_jax.learning.normalizer import Normalizer
 from rma2_jax.tasks.base import Observation
 from rma2_jax.training.config import Config
-from rma2_jax.training.methods import METHODS
+from rma2_jax.training.methods import METHODS, Method
 from rma2_jax.training.vocabulary import Vocabulary
 
 Tree = Any
 _NOT_VECTORS = ("identity", "depth")
+_SETS = ("object", "goal")  # in a task that has the group `present`
 
 
 class Weights(NamedTuple):
@@ -25,9 +26,10 @@ class Weights(NamedTuple):
     normalizers: dict[str, Normalizer]
     policy: Tree  # `actor`, and `encoder` if the method has one
     adapter: Tree
+    rivals: Tree = None  # their policies, under self-play
 
     def normalize(self, observation: Observation) -> Observation:
-        """The networks' inputs. Identity and depth pass unchanged."""
+        """The networks' inputs. Identity, depth and sets pass unchanged."""
         return observation | {g: n.normalize(observation[g]) for g, n in self.normalizers.items()}
 
 
@@ -42,7 +44,15 @@ class Decision(NamedTuple):
 
 def _vectors(inputs: Observation, groups: Sequence[str]) -> list[str]:
     """Those of `groups` that are vectors, and that this task has."""
-    return [group for group in groups if group in inputs and group not in _NOT_VECTORS]
+    others = _NOT_VECTORS + _SETS * ("present" in inputs)
+    return [group for group in groups if group in inputs and group not in others]
+
+
+def _items(inputs: Observation, groups: Sequence[str]) -> networks.Items | None:
+    if "present" not in inputs:
+        return None
+    rows = jnp.concatenate([inputs[group] for group in groups if group in _SETS], -1)
+    return networks.Items(rows, inputs["present"])
 
 
 def _join(inputs: Observation, groups: Sequence[str], *extra: Array) -> Array:
@@ -56,13 +66,21 @@ def _image(inputs: Observation, groups: Sequence[str]) -> Array | None:
 class Agent:
     """The networks of one run, as pure functions of their parameters."""
 
-    def __init__(self, config: Config, vocabulary: Vocabulary, action_size: int) -> None:
-        self.method, self.vocabulary = METHODS[config.method], vocabulary
+    def __init__(
+        self, config: Config, vocabulary: Vocabulary, action_size: int, method: Method | None = None
+    ) -> None:
+        self.method, self.vocabulary = method or METHODS[config.method], vocabulary
         self._history_length, self._action_size = config.adapter_history, action_size
         self._actor = networks.Actor(
-            config.hidden, action_size, config.initial_std, config.min_std, config.activation
+            config.hidden,
+            action_size,
+            config.initial_std,
+            config.min_std,
+            config.activation,
+            config.object_hidden,
+            config.action_bins,
         )
-        self._critic = networks.Mlp(config.hidden, 1, 0.1, config.activation)
+        self._critic = networks.Mlp(config.hidden, 1, 0.1, config.activation, config.object_hidden)
         self._encoder = networks.Encoder(
             config.encoder_hidden,
             config.latent_size,
@@ -79,20 +97,26 @@ class Agent:
         adapter: Tree = {}
         if method.encoder:
             policy["encoder"] = self._encoder.init(keys[0], *self._encoder_inputs(example))
-        features = _join(example, method.actor, self.encode(policy, example))
-        policy["actor"] = self._actor.init(keys[1], features, _image(example, method.actor))
+        policy["actor"] = self._actor.init(keys[1], *self._actor_inputs(policy, example))
         if method.adapter:
             history = self.empty_history(example)
             adapter = self._adapter.init(keys[2], history, self.image(example))
         normalizers = {
             g: Normalizer.create(example[g].shape[1:]) for g in _vectors(example, method.critic)
         }
-        critic = self._critic.init(keys[3], _join(example, method.critic))
+        critic = self._critic.init(keys[3], *self._critic_inputs(example))
         return Weights(normalizers, policy, adapter), critic
 
     def _encoder_inputs(self, inputs: Observation) -> tuple[Array, Array | None]:
         groups = self.method.encoder
         return _join(inputs, groups), inputs["identity"] if "identity" in groups else None
+
+    def _actor_inputs(self, policy: Tree, inputs: Observation) -> tuple[Any, ...]:
+        z, groups = inputs["z"] if "z" in inputs else self.encode(policy, inputs), self.method.actor
+        return _join(inputs, groups, z), _image(inputs, groups), _items(inputs, groups)
+
+    def _critic_inputs(self, inputs: Observation) -> tuple[Array, networks.Items | None]:
+        return _join(inputs, self.method.critic), _items(inputs, self.method.critic)
 
     def encode(self, policy: Tree, inputs: Observation) -> Array:
         """The true z, which has no width for a method with no encoder."""
@@ -104,15 +128,14 @@ class Agent:
         """The adapter's estimate of z."""
         return jnp.asarray(self._adapter.apply(adapter, history, image))
 
-    def distribution(self, policy: Tree, inputs: Observation) -> Gaussian:
+    def distribution(self, policy: Tree, inputs: Observation) -> Distribution:
         """The policy, given the group `z` or else the true one."""
-        z = inputs["z"] if "z" in inputs else self.encode(policy, inputs)
-        seen = _join(inputs, self.method.actor, z), _image(inputs, self.method.actor)
-        return Gaussian(*self._actor.apply(policy["actor"], *seen))
+        given = self._actor.apply(policy["actor"], *self._actor_inputs(policy, inputs))
+        return cast(Distribution, given)
 
     def value(self, critic: Tree, inputs: Observation) -> Array:
         """The critic's standardized value."""
-        return jnp.asarray(self._critic.apply(critic, _join(inputs, self.method.critic)))[..., 0]
+        return jnp.asarray(self._critic.apply(critic, *self._critic_inputs(inputs)))[..., 0]
 
     def image(self, inputs: Observation) -> Array | None:
         """The depth group, if the adapter may see it."""

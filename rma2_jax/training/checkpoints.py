@@ -2,6 +2,7 @@
 
 import dataclasses
 import importlib.metadata
+import re
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ from rma2_jax.training.vocabulary import Vocabulary
 FORMAT_VERSION = 1
 PRETRAINED = Path(__file__).parents[1] / "pretrained"
 _KEPT = 2
+_TRAINING_ONLY = re.compile(r"\b(critic|optimizer|returns|past|updates)\b")
 _LIBRARIES = ("rma2-jax", "jax", "flax", "optax", "orbax-checkpoint", "sapien", "numpy")
 
 Tree = Any
@@ -42,24 +44,30 @@ class Checkpoint:
     progress: Progress
     arrays: dict[str, np.ndarray]
 
-    def restore(self, template: Tree) -> Tree:
-        """The arrays, arranged as `template` is."""
-        if not self.arrays.keys() >= _by_name(template).keys():
+    def restore(self, template: Tree, acting: bool = False) -> Tree:
+        """The arrays, arranged as `template` is. If `acting`, those that only train are None."""
+        names = [None if acting and _TRAINING_ONLY.search(n) else n for n in _by_name(template)]
+        if not self.arrays.keys() >= set(filter(None, names)):
             raise InputError(
                 "this checkpoint holds only what acting needs, and cannot be trained on"
             )
-        leaves = [self.arrays[name] for name in _by_name(template)]
+        leaves = [name and self.arrays[name] for name in names]
         return jax.device_put(jax.tree.unflatten(jax.tree.structure(template), leaves))
 
+    def lend(self, fresh: Tree) -> Tree:
+        """`fresh`, with this checkpoint's arrays wherever it has them. Their shapes must agree."""
+        arrays = _by_name(fresh)
+        for name in arrays.keys() & self.arrays.keys():
+            if arrays[name].shape != self.arrays[name].shape:
+                raise InputError(
+                    f"--init has other networks than this run: {name} differs in shape"
+                )
+            arrays[name] = self.arrays[name]
+        return jax.device_put(jax.tree.unflatten(jax.tree.structure(fresh), arrays.values()))
+
     def for_acting(self) -> "Checkpoint":
-        """A quarter of the size: without the critic and the optimizers."""
-        kept = (
-            "normalizers-",
-            "teacher-params-policy-",
-            "adapter-params-",
-            "student-params-policy-",
-        )
-        arrays = {name: array for name, array in self.arrays.items() if name.startswith(kept)}
+        """A quarter of the size: without the critics, the optimizers and past players."""
+        arrays = {name: x for name, x in self.arrays.items() if not _TRAINING_ONLY.search(name)}
         return dataclasses.replace(self, arrays=arrays)
 
 
@@ -67,6 +75,12 @@ def pretrained(name: str) -> Path:
     """The workdir, inside the package, of a shipped policy."""
     check_choice("pretrained", name, sorted(path.name for path in PRETRAINED.iterdir()))
     return PRETRAINED / name
+
+
+def locate(run: str) -> Path:
+    """A run's folder, from its path or from the name of a shipped policy."""
+    folder = Path(run).expanduser()
+    return PRETRAINED / run if not folder.exists() and (PRETRAINED / run).is_dir() else folder
 
 
 def _by_name(tree: Tree) -> dict[str, Any]:

@@ -9,13 +9,19 @@ from rma2_jax.goals.fixed import GOALS
 from rma2_jax.goals.ranges import RANGES
 from rma2_jax.learning.networks import ACTIVATIONS
 from rma2_jax.scene import panda
+from rma2_jax.scene.arrangements import ARRANGEMENTS
 from rma2_jax.scene.model import Model
 from rma2_jax.sim.protocol import SOLVERS
 from rma2_jax.tasks import REWARDS, TASKS
+from rma2_jax.tasks.base import Options
+from rma2_jax.tasks.layouts import MOVES
 from rma2_jax.training.methods import METHODS
 
 BACKENDS = ("sapien", "maniskill2")
 LATENTS = ("estimated", "true", "zero", "shuffled")
+HOLDOUTS = ("objects", *MOVES, *ARRANGEMENTS)
+_COUNTS = (1, 8)
+_REARRANGE_ONLY = ("num_objects", "min_objects", "match", "area")
 _SEEDS = (0, 2**31 - 1)
 _RATES = (1e-8, 0.1)
 _WIDTHS = (1, 4096)
@@ -56,7 +62,8 @@ class Config:
 
     task: str = _setting("pick", "The task.", of=TASKS)
     objects: str = _setting(
-        "cube", "Pick: cube, shapes, ycb, egad or a folder. Faucet: faucets or a folder."
+        "cube",
+        "cube, shapes, ycb, egad or a folder. Rearrange: also block. Faucet: faucets or a folder.",
     )
     object_scale: float = _setting(1.0, "Multiplies mesh lengths: 0.001 for millimetres.", _SCALES)
     method: str = _setting("rma2", "The method.", of=METHODS)
@@ -67,6 +74,12 @@ class Config:
     tuning_steps: int = _setting(0, "Environment steps of phase 3, which is optional.", (0, 10**10))
     num_envs: int = _setting(256, "Environments stepped together.", (1, 4096))
     eval_episodes: int = _setting(1000, "Episodes of the final evaluation.", _EPISODES)
+    init: str = _setting("", "A run, or a pretrained name, whose teacher this one starts from.")
+
+    num_objects: int = _setting(1, "Rearrange: the most objects in an episode.", _COUNTS)
+    min_objects: int = _setting(1, "Rearrange: the fewest in a training episode.", _COUNTS)
+    match: str = _setting("pose", "Rearrange: what a goal fixes.", of=("pose", "position"))
+    area: float = _setting(0.3, "Rearrange: the placement area's side, in metres.", (0.15, 0.6))
 
     backend: str = _setting("sapien", "The simulator; maniskill2 needs --env_id.", of=BACKENDS)
     env_id: str = _setting("", "A stock ManiSkill2 task, to train plain PPO on.")
@@ -86,9 +99,22 @@ class Config:
     curriculum_steps: int = _setting(400_000, "Steps until the ranges are full.", (0, 10**10))
     adr_widen: float = _setting(0.5, "ADR widens a bound with more success than this.", (0, 1))
     adr_narrow: float = _setting(0.25, "ADR narrows a bound with less than this.", (0, 1))
+    focus: float = _setting(0.0, "Share of episodes that go to the objects that fail.", (0, 1))
+
+    alice_steps: int = _setting(30, "Self-play: the length of Alice's turn.", (2, 500))
+    goals_per_episode: int = _setting(5, "Self-play: the most goals in a game.", (1, 100))
+    past_opponents: float = _setting(0.2, "Share of games with a past Bob, and Alice.", (0, 0.5))
+    abc_weight: float = _setting(0.5, "Weight of Bob's cloning of Alice; 0 for none.", (0, 100))
+    abc_clip: float = _setting(0.2, "Its clip; 0 for plain cloning.", (0, 10))
+    demonstrations: str = _setting("failed", "The goals that he clones.", of=("failed", "all"))
+    alice_discount: float = _setting(0.995, "Alice's gamma.", (0, 1))
+    alice_lambda: float = _setting(0.95, "Alice's lambda.", (0, 1))
+    alice_entropy_weight: float = _setting(0.01, "Weight of Alice's entropy bonus.", (0, 1))
 
     hidden: tuple[int, ...] = _setting((256, 128, 128), "Layers of actor and critic.", _WIDTHS)
     activation: str = _setting("relu", "Activation of actor and critic.", of=ACTIVATIONS)
+    object_hidden: tuple[int, ...] = _setting((128, 128), "Rearrange: layers per object.", _WIDTHS)
+    action_bins: int = _setting(0, "Levels of each discrete action; 0 for Gaussian ones.", (0, 101))
     encoder_hidden: tuple[int, ...] = _setting((128,), "Layers of the encoder.", _WIDTHS)
     latent_size: int = _setting(24, "Width of z.", _WIDTHS)
     embedding_size: int = _setting(8, "Width of each identity dictionary.", _WIDTHS)
@@ -143,6 +169,35 @@ class Config:
             raise InputError("--held_starts and --scattered_starts may add up to at most 1")
         if self.num_envs * self.rollout_steps > _MAX_ROLLOUT:
             raise InputError(f"--num_envs times --rollout_steps may be at most {_MAX_ROLLOUT:,}")
+        if self.action_bins == 1:
+            raise InputError("--action_bins=1 leaves no choice: give 0, or 2 and more")
+        self._check_goals()
+
+    def _check_goals(self) -> None:
+        own = [
+            f"--{name}" for name in _REARRANGE_ONLY if getattr(self, name) != getattr(Config, name)
+        ]
+        own += ["--goals=curriculum"] * (self.goals == "curriculum")
+        if own and self.task != "rearrange":
+            raise InputError(f"{own[0]} needs --task=rearrange")
+        if self.min_objects > self.num_objects:
+            raise InputError(f"--min_objects={self.min_objects} is above --num_objects")
+        if self.goals == "self_play" and "depth" in METHODS[self.method].actor and self.abc_weight:
+            raise InputError(
+                f"--method={self.method} needs --abc_weight=0: Alice's turns keep no images"
+            )
+        curricula = {
+            f"--method={self.method}": METHODS[self.method].schedule == "adaptive",
+            "--goals=curriculum": self.goals == "curriculum",
+            "--focus": self.focus,
+        }
+        if len(used := [flag for flag, is_used in curricula.items() if is_used]) > 1:
+            raise InputError(f"{used[0]} and {used[1]} both steer by success; choose one")
+
+    def task_options(self, holdout: str = "") -> Options:
+        """What the task is built with."""
+        counts = self.min_objects, self.num_objects
+        return Options(self.reward, *counts, self.match == "pose", self.area, holdout)
 
     @property
     def tunes(self) -> bool:
@@ -177,10 +232,13 @@ class EvalConfig:
 
     objects: str | None = _setting(None, "Another object set than the run's.")
     object_scale: float | None = _setting(None, "Multiplies mesh lengths.", _SCALES)
-    holdout: str | None = _setting(None, "Use the set's held-out split.", of=("objects",))
+    holdout: str | None = _setting(
+        None, "The set's held-out objects, or for rearrange a kind of goal.", of=HOLDOUTS
+    )
+    num_objects: int | None = _setting(None, "Rearrange: the objects in every episode.", _COUNTS)
     episodes: int = _setting(1000, "Episodes to run. All of them count.", _EPISODES)
     seed: int | None = _setting(None, "Seeds the episodes, apart from all training ones.", _SEEDS)
-    ranges: str | None = _setting(None, "By default test; ManiSkill2 has only nominal.", of=RANGES)
+    ranges: str | None = _setting(None, "Test; nominal for rearrange and ManiSkill2.", of=RANGES)
     latent: str | None = _setting(None, "Which z the policy is given.", of=LATENTS)
     acting_noise: float | None = _setting(None, "0 acts on the policy's mean.", (0, 10))
     phase: int | None = _setting(None, "2 leaves out what phase 3 changed.", (2, 3))

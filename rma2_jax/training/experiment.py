@@ -9,16 +9,20 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from rma2_jax.errors import InputError
 from rma2_jax.learning import ppo, regression
 from rma2_jax.learning.normalizer import Normalizer
 from rma2_jax.scene.model import Model
-from rma2_jax.tasks.base import Observation
+from rma2_jax.tasks.base import Observation, Playable
 from rma2_jax.training.agent import Agent, Weights
 from rma2_jax.training.config import Config
-from rma2_jax.training.rigs import Env, make_rig
+from rma2_jax.training.rigs import Env, SapienRig, make_rig
+from rma2_jax.training.rivals import Rivalry, Rivals
 from rma2_jax.training.vocabulary import Vocabulary
 
 _SPLIT_FROM = 100  # With fewer environments, a second lane costs more in ticks than it hides.
+
+_drawn = jax.jit(Rivals.policies)
 
 
 class Learned(NamedTuple):
@@ -28,6 +32,7 @@ class Learned(NamedTuple):
     teacher: ppo.State
     adapter: regression.State
     student: ppo.State | None  # The teacher's actor and critic as phase 3 changes them, if it runs.
+    rivals: Rivals | None = None  # under self-play
 
     def weights(self, tuned: bool = False) -> Weights:
         """The part that acts: with the teacher's actor, or if `tuned` with the student's."""
@@ -36,17 +41,9 @@ class Learned(NamedTuple):
             policy = policy | self.student.params["policy"]
         return Weights(self.normalizers, policy, self.adapter.params)
 
-    def acting_part(self) -> "Learned":
-        """The same tree without the critics and the optimizers."""
-
-        def policy(state: ppo.State) -> ppo.State:
-            return ppo.State._make([{"policy": state.params["policy"]}, None, None])
-
-        adapter, student = (
-            self.adapter._replace(optimizer=()),
-            self.student and policy(self.student),
-        )
-        return Learned(self.normalizers, policy(self.teacher), adapter, student)
+    def for_training(self, tuned: bool) -> Weights:
+        """`weights`, and the policies of any rivals."""
+        return self.weights(tuned)._replace(rivals=self.rivals and _drawn(self.rivals))
 
 
 class AdapterSample(NamedTuple):
@@ -66,9 +63,10 @@ class Experiment:
         models: Sequence[Model],
         vocabulary: Vocabulary,
         num_workers: int,
+        holdout: str = "",
     ) -> None:
         self.config, self.models, self._num_workers = config, models, num_workers
-        self.rig = make_rig(config, models, vocabulary)
+        self.rig = make_rig(config, models, vocabulary, holdout)
         self.agent = Agent(config, vocabulary, self.rig.action_size)
         self.ppo = ppo.Ppo(
             self.agent.distribution,
@@ -88,6 +86,11 @@ class Experiment:
         )
         rate = config.adapter_learning_rate
         self.regression = regression.Regression(self._adapter_loss, (rate, rate / 20))
+        self.rivalry = None
+        if config.goals == "self_play":
+            if not (isinstance(self.rig, SapienRig) and isinstance(self.rig.task, Playable)):
+                raise InputError("--goals=self_play needs --task=pick or --task=rearrange")
+            self.rivalry = Rivalry(config, self.rig.task, self.agent, self.ppo)
 
     def _adapter_loss(self, params: regression.Tree, sample: AdapterSample) -> Array:
         history, image, z = jax.tree.map(lambda x: x.astype(jnp.float32), sample)
@@ -108,10 +111,13 @@ class Experiment:
     def init(self, seed: Array | int) -> Learned:
         """The state before any training."""
         example = jax.tree.map(jnp.zeros_like, self.example)
-        weights, critic = self.agent.init(jax.random.key(seed, impl="rbg"), example)
+        key = jax.random.key(seed, impl="rbg")
+        weights, critic = self.agent.init(key, example)
         teacher = self.ppo.init({"policy": weights.policy, "critic": critic})
         student = self.student_of(teacher) if self.config.tunes else None
-        return Learned(weights.normalizers, teacher, self.regression.init(weights.adapter), student)
+        adapter, key = self.regression.init(weights.adapter), jax.random.fold_in(key, 1)
+        rivals = self.rivalry.init(key, example, weights.policy) if self.rivalry else None
+        return Learned(weights.normalizers, teacher, adapter, student, rivals)
 
     def student_of(self, teacher: ppo.State) -> ppo.State:
         """Phase 3's start: the teacher without its encoder, and with a fresh optimizer."""

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 _STATE = ("agent", "object", "goal")
+_WHOLE = (*_STATE, "privileged", "progress")
 
 
 class Method(NamedTuple):
@@ -12,11 +13,7 @@ class Method(NamedTuple):
     encoder: tuple[str, ...] = ()
     adapter: tuple[str, ...] = ()
     schedule: str = "linear"  # How the ranges widen in phase 1.
-
-    @property
-    def critic(self) -> tuple[str, ...]:
-        """The critic is never deployed, so under every method it sees the whole state."""
-        return (*_STATE, "privileged", "progress")
+    critic: tuple[str, ...] = _WHOLE  # It is never deployed, so it may see the whole state.
 
     def sees_depth(self, latent: str) -> bool:
         """Whether acting on the z that `latent` names needs the camera."""
@@ -37,3 +34,5 @@ METHODS = {
     "dr_vision": Method(("agent", "goal", "depth")),
     "adr": Method(_STATE, schedule="adaptive"),
 }
+# Nor is Alice ever deployed. Her turn has a fixed length, so she must know the time.
+ALICE = Method((*_WHOLE, "clock"), critic=(*_WHOLE, "clock"))

@@ -15,10 +15,10 @@ METRICS_FILE = "metrics.jsonl"
 
 
 def summarize(rollout: Rollout) -> dict[str, Any]:
-    """Each reward term per step, and the means over the episodes that ended."""
-    steps = max(rollout.steps, 1)
+    """Each reward term per step, and the means over the episodes that ended. No rival's counts."""
+    steps = max((rollout.ticks.own & ~rollout.last).sum(), 1)
     summary = {f"reward/{name}": term.sum() / steps for name, term in rollout.ticks.rewards.items()}
-    if outcomes := rollout.outcomes:
+    if outcomes := [outcome for outcome in rollout.outcomes if outcome.own]:
         summary["success_rate"] = np.mean([outcome.success for outcome in outcomes])
         summary["episode_return"] = np.mean([outcome.total_reward for outcome in outcomes])
         summary["episode_length"] = np.mean([outcome.length for outcome in outcomes])

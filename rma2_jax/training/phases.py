@@ -1,7 +1,5 @@
 """RMA²'s phases. Each says how to collect a rollout, and how to learn from one."""
 
-import functools
-import itertools
 import math
 from collections.abc import Callable
 from typing import Any, Protocol
@@ -12,15 +10,15 @@ import numpy as np
 from jax import Array
 from numpy.random import Generator
 
-from rma2_jax.goals.adr import AdrGoals
-from rma2_jax.goals.fixed import EpisodeSource, FixedGoals, Stream
+from rma2_jax.goals.fixed import EpisodeSource, Stream
 from rma2_jax.learning import ppo
 from rma2_jax.learning.regression import Replay
-from rma2_jax.tasks.base import Assistance, Observation
+from rma2_jax.tasks.base import Observation
 from rma2_jax.training.agent import Decision, Weights
 from rma2_jax.training.config import Config
 from rma2_jax.training.experiment import AdapterSample, Experiment, Learned
 from rma2_jax.training.rollout import TEST_EPISODE_STEPS, Plan, Rollout
+from rma2_jax.training.sources import training_source
 
 Metrics = dict[str, Any]
 
@@ -64,8 +62,17 @@ def _batch(rollout: Rollout, prepare: Callable[[Observation], Observation] = dic
         actions=outputs[:-1],
         log_probs=log_probs[:-1],
         rewards=jnp.stack(list(both.rewards.values())).sum(0)[1:],
-        valid=jnp.asarray(~rollout.last & ~both.broken[1:]),
+        valid=both.own[:-1] & ~rollout.last & ~both.broken[1:],
+        final=both.final[1:],
     )
+
+
+def _ppo_plan(
+    experiment: Experiment, latent: str, horizons: tuple[int, ...], keep: Callable[..., Any]
+) -> Plan:
+    """Turns of self-play fall out of step by themselves, and must not be cut short."""
+    rivalry, successes = experiment.rivalry, experiment.config.episode_successes
+    return Plan(latent, 1.0, horizons, successes, keep, not rivalry, True, rivalry)
 
 
 class TeacherPhase:
@@ -78,23 +85,8 @@ class TeacherPhase:
         self.steps, self.ticks = config.steps, config.rollout_steps
         early = round(self.steps * (1 - config.final_share))
         self.solvers = {self.steps: config.final_solver} | {early: config.solver}
-        horizons, successes = (config.episode_steps,), config.episode_successes
-        self.plan = Plan(
-            "true", 1.0, horizons, successes, self._keep, staggered=True, looks_ahead=True
-        )
-        schedules: dict[str, Callable[..., EpisodeSource]] = {
-            "linear": functools.partial(FixedGoals, curriculum_steps=config.curriculum_steps),
-            "adaptive": functools.partial(
-                AdrGoals, thresholds=(config.adr_narrow, config.adr_widen)
-            ),
-        }
-        self.source: EpisodeSource = schedules[experiment.agent.method.schedule](
-            experiment.rig.sampler,
-            experiment.rig.ranges[config.ranges],
-            config.seed,
-            Stream.TEACHER,
-            Assistance(config.held_starts, config.scattered_starts),
-        )
+        self.plan = _ppo_plan(experiment, "true", (config.episode_steps,), self._keep)
+        self.source = training_source(experiment, Stream.TEACHER)
         self._compiled_update = jax.jit(self._update)
 
     def start(self, learned: Learned) -> Learned:
@@ -113,10 +105,17 @@ class TeacherPhase:
         return self._compiled_update(learned, rollout._replace(outcomes=[]), seed, progress)
 
     def _update(
-        self, learned: Learned, rollout: Rollout, seed: Array, progress: Array
+        self,
+        learned: Learned,
+        rollout: Rollout,
+        seed: Array,
+        progress: Array,
+        auxiliary: ppo.Auxiliary | None = None,
     ) -> tuple[Learned, Metrics]:
         batch, observations = _batch(rollout, learned.weights().normalize), rollout.ticks.kept[0]
-        teacher, metrics = self._ppo.update(learned.teacher, batch, jax.random.key(seed), progress)
+        teacher, metrics = self._ppo.update(
+            learned.teacher, batch, jax.random.key(seed), progress, auxiliary
+        )
         usable = jnp.ravel(~rollout.ticks.broken)
         normalizers = {
             group: normalizer.update(observations[group].reshape(len(usable), -1), usable)
@@ -136,14 +135,9 @@ class AdapterPhase:
         self.steps = config.adapter_steps
         self.ticks = min(max(_ADAPTER_ROLLOUT // config.num_envs, 5), 25)
         self.solvers = {self.steps: config.last_solver}
-        self.plan = Plan("estimated", config.adapter_noise, _mixed_horizons(config), 1, self._keep)
-        self.source: EpisodeSource = FixedGoals(
-            experiment.rig.sampler,
-            experiment.rig.ranges[config.ranges],
-            config.seed,
-            Stream.ADAPTER,
-            Assistance(scattered=config.scattered_starts),
-        )
+        noise, horizons = config.adapter_noise, _mixed_horizons(config)
+        self.plan = Plan("estimated", noise, horizons, 1, self._keep, rivalry=experiment.rivalry)
+        self.source = training_source(experiment, Stream.ADAPTER)
         self._replay = Replay(_REPLAY_SAMPLES)
         uses = config.adapter_reuse * config.num_envs * self.ticks
         self._calls = math.ceil(uses / _SAMPLES_PER_CALL)
@@ -166,7 +160,9 @@ class AdapterPhase:
     ) -> tuple[Learned, Metrics]:
         """Adds the rollout to the recent samples, and takes gradient steps on those."""
         samples, errors = rollout.ticks.kept
-        usable = ~rollout.ticks.broken
+        usable = rollout.ticks.own & ~rollout.ticks.broken
+        if not usable.any():  # Alice has had every environment.
+            return learned, {}
         self._replay.add(jax.tree.map(lambda column: column[usable], samples))
         adapter, losses = learned.adapter, []
         for _ in range(self._calls):
@@ -190,17 +186,8 @@ class TuningPhase:
         config, self._experiment = experiment.config, experiment
         self.steps, self.ticks = config.tuning_steps, config.rollout_steps
         self.solvers = {self.steps: config.last_solver}
-        horizons, successes = _mixed_horizons(config), config.episode_successes
-        self.plan = Plan(
-            "estimated", 1.0, horizons, successes, self._keep, staggered=True, looks_ahead=True
-        )
-        self.source: EpisodeSource = FixedGoals(
-            experiment.rig.sampler,
-            experiment.rig.ranges[config.ranges],
-            config.seed,
-            Stream.TUNING,
-            Assistance(scattered=config.scattered_starts),
-        )
+        self.plan = _ppo_plan(experiment, "estimated", _mixed_horizons(config), self._keep)
+        self.source = training_source(experiment, Stream.TUNING)
         self._compiled_update = jax.jit(self._update)
 
     def start(self, learned: Learned) -> Learned:
@@ -228,10 +215,3 @@ class TuningPhase:
         return self._experiment.tuning_ppo.update(
             student, _batch(rollout), jax.random.key(seed), progress
         )
-
-
-def phases_of(experiment: Experiment) -> list[Phase]:
-    """The phases of the experiment's method, in order."""
-    wanted = (True, experiment.agent.method.adapter, experiment.config.tunes)
-    kinds: tuple[Callable[[Experiment], Phase], ...] = TeacherPhase, AdapterPhase, TuningPhase
-    return [kind(experiment) for kind in itertools.compress(kinds, wanted)]

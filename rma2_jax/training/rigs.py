@@ -3,16 +3,17 @@
 import dataclasses
 import functools
 from collections.abc import Sequence
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from rma2_jax.errors import InputError
 from rma2_jax.goals import fixed
 from rma2_jax.goals.ranges import RANGES, Ranges, draw_physics, ranges_of
-from rma2_jax.scene.episode import Bodies, Episode, state_width, unpack_state
+from rma2_jax.scene.episode import ABSENT, Bodies, Episode, state_width, unpack_state
 from rma2_jax.scene.model import Model
 from rma2_jax.scene.panda import CAMERA_PIXELS
 from rma2_jax.sim.maniskill.stock_env import Spec, StockEnv, StockReading
@@ -24,8 +25,15 @@ from rma2_jax.training.config import Config
 from rma2_jax.training.vocabulary import Vocabulary
 
 Env = VectorEnv | StockEnv
-Verdict = tuple[dict[str, Array], Array]  # the reward terms, and success
 Command = tuple[tuple[Array, ...], Array]  # the arguments of the env's `step`, and the disturbance
+
+
+class Verdict(NamedTuple):
+    """What a step earned."""
+
+    rewards: dict[str, Array]
+    success: Array
+    final: Array  # The task is over, and nothing more can be earned.
 
 
 class Rig(Protocol):
@@ -45,8 +53,11 @@ class Rig(Protocol):
     def observe(self, episode: Episode, reading: Any) -> Observation:
         """Every observation group. It has `depth` if the reading has an image."""
 
-    def judge(self, episode: Episode, reading: Any) -> Verdict:
-        """What the step that led to `reading` earned."""
+    def judge(self, episode: Episode, before: Array, reading: Any) -> Verdict:
+        """What the step from the packed state `before` to `reading` earned."""
+
+    def num_objects(self, episodes: Episode) -> np.ndarray:
+        """For a batch on the host: how many objects each episode has to move."""
 
     def action(self, output: Array) -> Array:
         """The action for a policy's output."""
@@ -60,17 +71,18 @@ class Rig(Protocol):
 class SapienRig:
     """One of our tasks in our simulator."""
 
-    action_size = controller.ACTION_SIZE
-
-    def __init__(self, config: Config, models: Sequence[Model], vocabulary: Vocabulary) -> None:
-        self._task = TASKS[config.task].build(models, config.reward)
-        self.ranges = ranges_of(self._task.top_friction)
+    def __init__(
+        self, config: Config, models: Sequence[Model], vocabulary: Vocabulary, holdout: str = ""
+    ) -> None:
+        self.task = TASKS[config.task].build(models, config.task_options(holdout))
+        self.action_size = self.task.action_size
+        self.ranges = ranges_of(self.task.top_friction)
         self._identities = vocabulary.identities(models)
         self._physics_hz = config.physics_hz
-        self.names, self.sampler = [model.name for model in models], fixed.make_sampler(self._task)
+        self.names, self.sampler = [model.name for model in models], fixed.make_sampler(self.task)
 
     def open(self, lanes: int, num_envs: int, num_workers: int, depth: bool, solver: str) -> Env:
-        paths = [str(model.path) for model in self._task.models]
+        paths = [str(model.path) for model in self.task.models]
         settings = dataclasses.replace(SOLVERS[solver], physics_hz=self._physics_hz)
         bodies = len(self._shapes.bodies.model)
         return VectorEnv(Setup(num_envs, paths, settings, depth, bodies, lanes), num_workers)
@@ -79,7 +91,7 @@ class SapienRig:
     def _shapes(self) -> Episode:
         def draw(key: Array) -> Episode:
             physics = draw_physics(key, jnp.array(RANGES["train"]))
-            return self._task.sample(key, jnp.zeros((), int), physics, Assistance())
+            return self.task.sample(key, jnp.zeros((), int), physics, Assistance())
 
         return jax.eval_shape(draw, jax.random.key(0))
 
@@ -90,7 +102,7 @@ class SapienRig:
 
     def observe(self, episode: Episode, reading: Any) -> Observation:
         state = unpack_state(reading.state)
-        groups = self._task.observe(episode, state)
+        groups = self.task.observe(episode, state)
         groups["identity"] = jnp.asarray(self._identities)[episode.bodies.model[0]]
         if reading.depth.size:
             groups["depth"] = gripper.depth_features(
@@ -98,19 +110,25 @@ class SapienRig:
             )
         return groups
 
-    def judge(self, episode: Episode, reading: Any) -> Verdict:
-        state = unpack_state(reading.state)
-        return self._task.rewards(episode, state), self._task.success(episode, state)
+    def judge(self, episode: Episode, before: Array, reading: Any) -> Verdict:
+        task, state = self.task, unpack_state(reading.state)
+        old, new = task.scores(episode, unpack_state(before)), task.scores(episode, state)
+        rewards = task.rewards(episode, state) | {name: new[name] - old[name] for name in new}
+        success = task.success(episode, state)
+        return Verdict(rewards, success, success & task.ends_at_success)
+
+    def num_objects(self, episodes: Episode) -> np.ndarray:
+        return ((episodes.bodies.model != ABSENT) & (episodes.bodies.density > 0)).sum(-1)
 
     def action(self, output: Array) -> Array:
-        return controller.fine_action(output)
+        return self.task.action(output)
 
     def command(
         self, episode: Episode, reading: Any, action: Array, disturbance: Array, age: Array
     ) -> Command:
-        state, masses = unpack_state(reading.state), self._task.masses(episode)
+        state, masses = unpack_state(reading.state), self.task.masses(episode)
         disturbance, forces = gripper.disturb(masses, episode, state, disturbance, age)
-        return (controller.joint_targets(state.joints, action), forces), disturbance
+        return (self.task.joint_targets(state.joints, action), forces), disturbance
 
 
 class _StockRules:
@@ -121,8 +139,11 @@ class _StockRules:
     def open(self, lanes: int, num_envs: int, num_workers: int, depth: bool, solver: str) -> Env:
         return StockEnv(self._spec, num_envs, num_workers, depth, lanes)
 
-    def judge(self, episode: Episode, reading: Any) -> Verdict:
-        return {"maniskill2": reading.reward}, reading.success
+    def judge(self, episode: Episode, before: Array, reading: Any) -> Verdict:
+        return Verdict({"maniskill2": reading.reward}, reading.success, jnp.array(False))
+
+    def num_objects(self, episodes: Episode) -> np.ndarray:
+        return np.ones(len(episodes.seed), int)
 
     def command(
         self, episode: Episode, reading: Any, action: Array, disturbance: Array, age: Array
@@ -151,7 +172,9 @@ class StockRig(_StockRules):
         options = {"control_mode": config.control_mode, "sim_freq": config.physics_hz}
         self._spec, self.names = Spec(config.env_id, options), [config.env_id]
         self._width, self.action_size = self._spec.sizes
-        self.sampler: jax.stages.Wrapped = jax.jit(jax.vmap(self._sample, (None, 0, None, None)))
+        self.sampler: jax.stages.Wrapped = jax.jit(
+            jax.vmap(self._sample, (None, 0, None, None, None))
+        )
 
     @staticmethod
     def _sample(key: Array, number: Array, *_: Any) -> Episode:
@@ -169,7 +192,7 @@ class StockRig(_StockRules):
         return jnp.clip(output, -1.0, 1.0)
 
 
-def make_rig(config: Config, models: Sequence[Model], vocabulary: Vocabulary) -> Rig:
+def make_rig(config: Config, models: Sequence[Model], vocabulary: Vocabulary, holdout: str) -> Rig:
     """The rig that `--backend` and `--env_id` ask for."""
     if config.env_id:
         return StockRig(config)
@@ -177,6 +200,6 @@ def make_rig(config: Config, models: Sequence[Model], vocabulary: Vocabulary) ->
         raise InputError(
             f"--backend=maniskill2 can judge only pick, and this run is of {config.task}"
         )
-    return {"sapien": SapienRig, "maniskill2": StockPickRig}[config.backend](
-        config, models, vocabulary
-    )
+    if config.backend == "maniskill2":
+        return StockPickRig(config, models, vocabulary)
+    return SapienRig(config, models, vocabulary, holdout)

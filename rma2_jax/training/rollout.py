@@ -1,4 +1,4 @@
-"""The one collection loop: both phases and the evaluation run it.
+"""The one collection loop: every phase and the evaluation run it.
 
 A tick observes every environment and picks its action, in one compiled call. An episode's last
 observation takes a tick of its own, whose action is dropped; the next tick starts a new episode.
@@ -7,7 +7,7 @@ Lanes take turns: while one is ticked, the workers simulate the other.
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
@@ -20,6 +20,7 @@ from rma2_jax.scene.episode import Episode
 from rma2_jax.tasks.base import Observation
 from rma2_jax.training.agent import Agent, Decision, Weights
 from rma2_jax.training.rigs import Rig
+from rma2_jax.training.rivals import Rivalry
 from rma2_jax.training.timer import Timer
 
 Tree = Any
@@ -33,7 +34,7 @@ class Plan:
 
     latent: str
     temperature: float
-    horizons: tuple[int, ...]  # Successive rounds of the object set take these in turn.
+    horizons: tuple[int, ...]  # Steps per object. Rounds of the object set take these in turn.
     successes: int  # An episode ends early once it has had this many successful steps.
     keep: Callable[[Weights, Observation, Decision], Tree] = lambda *_: ()
     # Cuts each environment's first episode to a length of its own. Else all would stay in phase,
@@ -41,6 +42,7 @@ class Plan:
     staggered: bool = False
     # Also observes the state that each rollout ends in, without acting on it.
     looks_ahead: bool = False
+    rivalry: Rivalry | None = None  # Under self-play, it plays the turns that are not the agent's.
 
 
 class Ticks(NamedTuple):
@@ -49,6 +51,9 @@ class Ticks(NamedTuple):
     kept: Tree
     rewards: dict[str, Any]  # for arriving at the tick's state; 0 at an episode's first
     broken: Any  # The state was not usable, which also ends the episode.
+    final: Any  # The task is over, which does too.
+    own: Any  # The agent acted, and not a rival.
+    notes: Tree  # the rivalry's
 
 
 class Rollout(NamedTuple):
@@ -69,6 +74,7 @@ class _Memory(NamedTuple):
     history: Array
     action: Array
     disturbance: Array
+    state: Array
 
 
 class _Result(NamedTuple):
@@ -153,17 +159,21 @@ class Collector:
         lane.ages = np.where(ended, 0, lane.ages + 1)
 
     def _account(self, lane: _Lane, result: _Result) -> list[Outcome]:
-        plan, running, broken = self._plan, lane.ages > 0, result.seen.broken
+        plan, running, seen = self._plan, lane.ages > 0, result.seen
         lane.successes = running * (lane.successes + result.success)
-        lane.returns = running * (lane.returns + sum(result.seen.rewards.values()))
+        lane.returns = running * (lane.returns + sum(seen.rewards.values()))
         horizon = np.take(plan.horizons, lane.numbers // len(self._rig.names), mode="wrap")
+        horizon *= self._rig.num_objects(lane.episodes)
         if plan.staggered:
             horizon = np.where(
                 lane.numbers < self._second_round, 1 + lane.numbers % horizon, horizon
             )
-        lane.ended = (lane.ages >= horizon) | (lane.successes >= plan.successes) | broken
-        models = lane.episodes.bodies.model[:, 0]
-        columns = lane.numbers, models, lane.successes > 0, lane.ages, lane.returns, broken
+        ended = (lane.ages >= horizon) | (lane.successes >= plan.successes) | seen.final
+        if plan.rivalry:
+            ended = plan.rivalry.ends(lane.episodes, lane.ages, ended)
+        lane.ended = ended | seen.broken
+        models, solved = lane.episodes.bodies.model[:, 0], lane.successes > 0
+        columns = lane.numbers, models, solved, lane.ages, lane.returns, seen.broken, seen.own
         return [
             Outcome(*row) for row in zip(*(c[lane.ended].tolist() for c in columns), strict=True)
         ]
@@ -172,9 +182,8 @@ class Collector:
         def blank() -> _Memory:
             count = self._env.num_envs
             history = self._agent.empty_history(jax.vmap(self._rig.observe)(lane.episodes, reading))
-            return _Memory(
-                history, jnp.zeros((count, self._rig.action_size)), jnp.zeros((count, 3))
-            )
+            action = jnp.zeros((count, self._rig.action_size))
+            return _Memory(history, action, jnp.zeros((count, 3)), reading.state)
 
         return jax.tree.map(
             lambda s: jax.device_put(np.zeros(s.shape, s.dtype)), jax.eval_shape(blank)
@@ -189,30 +198,29 @@ class Collector:
         ages: Array,
         key: Array,
     ) -> tuple[_Memory, _Result]:
-        plan, rig = self._plan, self._rig
+        plan, rig, key = self._plan, self._rig, jax.random.wrap_key_data(key)
         sane = (jnp.abs(reading.state) < _SANE).all(-1)
         reading = _blank_unless(sane, reading)
         memory = _blank_unless(ages > 0, memory)
         observation = jax.vmap(rig.observe)(episodes, reading)
         decision = self._agent.act(
-            weights,
-            observation,
-            memory.history,
-            memory.action,
-            jax.random.wrap_key_data(key),
-            plan.latent,
-            plan.temperature,
+            weights, observation, memory.history, memory.action, key, plan.latent, plan.temperature
         )
-        action = jax.vmap(rig.action)(decision.output)
+        output, own, notes = decision.output, jnp.ones_like(sane), cast(Tree, ())
+        if plan.rivalry:
+            output, own, notes = plan.rivalry.act(
+                weights, decision, episodes, reading.state, ages, key
+            )
+        action = jax.vmap(rig.action)(output)
         command, disturbance = jax.vmap(rig.command)(
             episodes, reading, action, memory.disturbance, ages
         )
-        rewards, success = jax.vmap(rig.judge)(episodes, reading)
+        verdict = jax.vmap(rig.judge)(episodes, memory.state, reading)
+        rewards, success, final = _blank_unless(sane & (ages > 0), verdict)
         kept = plan.keep(weights, observation, decision)
-        seen = Ticks(kept, _blank_unless(sane & (ages > 0), rewards), ~sane)
-        return _Memory(decision.history, action, disturbance), _Result(
-            command, sane & success, seen
-        )
+        seen = Ticks(kept, _blank_unless(own, rewards), ~sane, final, own, notes)
+        memory = _Memory(decision.history, action, disturbance, reading.state)
+        return memory, _Result(command, success, seen)
 
 
 def _blank_unless(mask: Array, tree: Tree) -> Tree:

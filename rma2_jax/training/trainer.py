@@ -2,8 +2,10 @@
 
 import contextlib
 import dataclasses
+import itertools
 import json
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -19,9 +21,11 @@ from rma2_jax.training.checkpoints import Checkpoint, Progress
 from rma2_jax.training.config import Config, EvalConfig
 from rma2_jax.training.experiment import Experiment, Learned
 from rma2_jax.training.methods import METHODS
-from rma2_jax.training.phases import Phase, phases_of
+from rma2_jax.training.phases import AdapterPhase, Phase, TeacherPhase, TuningPhase
 from rma2_jax.training.rigs import Env
+from rma2_jax.training.rivals import Rivals
 from rma2_jax.training.rollout import Collector
+from rma2_jax.training.self_play import SelfPlayPhase
 from rma2_jax.training.timer import Timer
 from rma2_jax.training.vocabulary import Vocabulary
 
@@ -43,8 +47,16 @@ def train(
         raise InputError(f"{workdir} holds a run with another teacher; choose another --workdir")
 
     experiment = Experiment(config, models, Vocabulary.of(models), num_workers)
+    if resumed:
+        learned = resumed.restore(jax.eval_shape(experiment.init, 0))
+    else:
+        learned = _first_state(experiment, teacher)
     with workdirs.claim(workdir):
-        run = _Run(workdir, experiment, started, resumed, teacher)
+        taught = {"teacher": teacher.progress.steps["teacher"]} if teacher else {}
+        progress = resumed.progress if resumed else Progress(steps=taught)
+        run = _Run(workdir, experiment, started, progress, learned)
+        if not resumed:
+            run.save()  # From now on the folder is known to be this run's.
         workdirs.write_config(workdir, config)
         for phase in phases_of(experiment):
             run.finish(phase)
@@ -77,6 +89,31 @@ def adapt(workdir: Path, teacher: Path, num_workers: int = 0, **changes: Any) ->
     return train(workdir, config, num_workers, checkpoint)
 
 
+def phases_of(experiment: Experiment) -> list[Phase]:
+    """The phases of the experiment's method, in order."""
+    wanted = (True, experiment.agent.method.adapter, experiment.config.tunes)
+    first = SelfPlayPhase if experiment.rivalry else TeacherPhase
+    kinds: tuple[Callable[[Experiment], Phase], ...] = first, AdapterPhase, TuningPhase
+    return [kind(experiment) for kind in itertools.compress(kinds, wanted)]
+
+
+def _first_state(experiment: Experiment, teacher: Checkpoint | None) -> Learned:
+    """Fresh, or with what phase 1 left in `teacher` or in the run that `--init` names."""
+    config = experiment.config
+    fresh = jax.jit(experiment.init)(config.seed)
+    taught = {name: getattr(fresh, name) for name in ("normalizers", "teacher", "rivals")}
+    if teacher:
+        return fresh._replace(**teacher.restore(taught))
+    if not config.init:
+        return fresh
+    lender = checkpoints.require(checkpoints.locate(config.init))
+    if (theirs := lender.config.task) != config.task:
+        raise InputError(f"--init={config.init} is a run of {theirs}, not of {config.task}")
+    learned = fresh._replace(**lender.lend(taught))
+    bob = learned.teacher.params["policy"]
+    return learned._replace(rivals=learned.rivals and Rivals.create(learned.rivals.alice, bob))
+
+
 def _same_teacher(one: Checkpoint, other: Checkpoint) -> bool:
     names = [name for name in one.arrays if name.startswith("teacher")]
     return all(np.array_equal(one.arrays[name], other.arrays[name]) for name in names)
@@ -90,23 +127,12 @@ class _Run:
         workdir: Path,
         experiment: Experiment,
         started: float,
-        resumed: Checkpoint | None,
-        teacher: Checkpoint | None,
+        progress: Progress,
+        learned: Learned,
     ) -> None:
         self._workdir, self._experiment = workdir, experiment
-        self._progress = resumed.progress if resumed else Progress()
-        self._started, self._saved = started - self._progress.wall_time, time.monotonic()
-        self._learned: Learned
-        if resumed:
-            self._learned = resumed.restore(jax.eval_shape(experiment.init, 0))
-            return
-        self._learned = jax.jit(experiment.init)(experiment.config.seed)
-        if teacher:
-            fresh = self._learned
-            taught = teacher.restore({"normalizers": fresh.normalizers, "teacher": fresh.teacher})
-            self._learned = fresh._replace(**taught)
-            self._progress.steps["teacher"] = teacher.progress.steps["teacher"]
-        self._save()  # From now on the folder is known to be this run's.
+        self._progress, self._learned = progress, learned
+        self._started, self._saved = started - progress.wall_time, time.monotonic()
 
     def finish(self, phase: Phase) -> None:
         """Collects and learns until the phase has had its steps."""
@@ -157,22 +183,25 @@ class _Run:
                 bar.set_postfix_str(f"training success {row['success_rate']:.0%}", refresh=False)
             bar.update(min(step, phase.steps) - bar.n)
             if step >= phase.steps or time.monotonic() - self._saved > CHECKPOINT_SECONDS:
-                self._save()
+                self.save()
 
     def _update(self, phase: Phase, collector: Collector, step: int) -> tuple[int, dict[str, Any]]:
         timer = Timer()
         with timer("total"):
             # It depends on nothing that a resume would have to replay.
             rng = np.random.default_rng([self._experiment.config.seed, self._progress.updates])
-            weights = self._learned.weights(phase.tuned)
+            weights = self._learned.for_training(phase.tuned)
             rollout = collector.collect(weights, phase.ticks, rng, step, timer)
+            with timer("sample"):
+                heard = phase.source.hear(rollout.outcomes, rollout.ticks.notes)
             with timer("learn"):
                 self._learned, row = phase.learn(self._learned, rollout, rng, step / phase.steps)
-                row = jax.device_get(row) | phase.source.hear(rollout.outcomes)
+                row = jax.device_get(row) | heard
         row |= metrics.summarize(rollout) | {f"time/{k}": v for k, v in timer.seconds.items()}
         return rollout.steps, row | {"steps_per_second": rollout.steps / timer.seconds["total"]}
 
-    def _save(self) -> None:
+    def save(self) -> None:
+        """Writes a checkpoint."""
         experiment = self._experiment
         self._progress.wall_time = time.monotonic() - self._started
         checkpoint = Checkpoint(

@@ -1,0 +1,218 @@
+"""Rearrangement: bring each of up to eight objects to its pose, for sparse rewards alone."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from rma2_jax.scene import panda, shapes
+from rma2_jax.scene.arrangements import ARRANGEMENTS, Symmetry, pieces_of
+from rma2_jax.scene.episode import ABSENT, Bodies, Episode, RawState
+from rma2_jax.scene.model import ObjectModel
+from rma2_jax.tasks import controller, frames, gripper, layouts, placement, starts
+from rma2_jax.tasks.base import Area, Assistance, Observation, Options, Physics, Playable
+from rma2_jax.tasks.frames import Frame
+
+SUCCESS_REWARD = 5.0
+_HOME = np.pi * np.array([0, 0, 0, -2 / 3, 0, 2 / 3, 1 / 4], np.float32)
+_CENTRE, _HEIGHT = (-0.05, 0.0), 0.3
+_MAX_DEPTH = 0.4  # along x. The arm reaches no further with the gripper pointing down.
+_FAR = 10.0
+
+
+class Goal(NamedTuple):
+    """Where the objects must go, and what is known of them at this episode's scale."""
+
+    targets: placement.Targets
+    masses: Array  # [K]
+    outlines: Array  # [K, N, 3]
+
+
+class _Shape(NamedTuple):
+    """One row of the table of models."""
+
+    density: Array
+    volume: Array
+    outline: Array
+    rest_quaternions: Array
+    symmetry: Array
+
+
+def _row(model: ObjectModel) -> _Shape:
+    geometry, symmetry = model.geometry, Symmetry.CUBE if shapes.is_cubic(model) else Symmetry.NONE
+    return _Shape._make(
+        [model.density, geometry.volume, geometry.outline, geometry.rest_quaternions, int(symmetry)]
+    )
+
+
+def _area(side: float, models: Sequence[ObjectModel], count: int) -> Area:
+    """A square of that side, or as much more as the objects need to lie apart."""
+    width = np.mean([2 * np.linalg.norm(m.geometry.outline[:, :2], axis=1).max() for m in models])
+    surface = max(side**2, 1.5 * count * (float(width) + 0.02) ** 2)
+    depth = min(math.sqrt(surface), _MAX_DEPTH)
+    return Area(_CENTRE, (depth / 2, surface / depth / 2), _HEIGHT)
+
+
+class Rearrange(Playable):
+    """OpenAI's task for self-play. The groups `object` and `goal` have a row for each object."""
+
+    action_size, ends_at_success = controller.LEVEL_ACTION_SIZE, True
+
+    def __init__(self, models: Sequence[ObjectModel], options: Options) -> None:
+        self.models, self._options = models, options
+        self._shapes = jax.tree.map(lambda *column: np.stack(column), *map(_row, models))
+        self._turn_weight, self._arrangement, side = float(options.turns), None, options.area
+        if options.holdout in ARRANGEMENTS:
+            self._arrangement = layouts.arranged(pieces_of(options.holdout, options.most), models)
+            side = max(side, 2 * float(abs(self._arrangement.poses[:, :2]).max()) + 0.08)
+        self.area = _area(side, models, options.most)
+
+    def sample(self, key: Array, model: Array, physics: Physics, assist: Assistance) -> Episode:
+        """The objects lie apart in the area. The first is of `model`, and the others of any."""
+        options, index = self._options, jnp.arange(self._options.most)
+        seed, start_key, goal_key, hand_key, key = jax.random.split(key, 5)
+        (many, *_), others, rests = jax.random.uniform(key, (3, options.most))
+        present = index < options.least + (many * (options.most - options.least + 1)).astype(int)
+        models = (others * len(self.models)).astype(int).at[0].set(model)
+        shape = jax.tree.map(
+            lambda column: jnp.asarray(column)[index if self._arrangement else models], self._shapes
+        )
+        resting = shape.rest_quaternions[
+            index, (rests * shape.rest_quaternions.shape[1]).astype(int)
+        ]
+        objects = layouts.Objects(present, resting, physics.scale * shape.outline, shape.symmetry)
+
+        poses = layouts.scatter(
+            start_key, self.area, objects, resting, jnp.full((len(index), 2), _FAR)
+        )
+        if self._arrangement:
+            models = index
+            targets = layouts.set_down(goal_key, self.area, self._arrangement, physics.scale)
+        else:
+            targets = layouts.moves(
+                goal_key, self.area, objects, poses, assist.difficulty, options.holdout
+            )
+        density, top = physics.density * shape.density, poses[:, 2] + objects.extents(resting)[2]
+        bodies = Bodies(
+            jnp.where(present, models, ABSENT),
+            jnp.full((len(index), 3), physics.scale),
+            density,
+            jnp.full(len(index), physics.friction),
+            poses,
+            jnp.zeros_like(index),
+        )
+        goal = Goal(
+            targets._replace(turn_weights=self._turn_weight * targets.turn_weights),
+            present * density * shape.volume * physics.scale**3,
+            objects.outlines,
+        )
+        joints = self._start(hand_key, poses[0], (present * top).max(), assist.share)
+        return physics.episode(seed, joints, bodies, goal)
+
+    def _start(self, key: Array, first: Array, top: Array, near_share: float) -> Array:
+        """The gripper 8 to 20 cm above the tallest object, or if near just over the first one."""
+        key, joint_key = jax.random.split(key)
+        x, y, turn, rise, kind = jax.random.uniform(key, (5,))
+        spread, near = 2 * jnp.array([x, y]) - 1, kind < near_share
+        anywhere = jnp.array(self.area.centre) + jnp.array(self.area.half_size) * spread
+        position = jnp.where(
+            near,
+            jnp.append(first[:2] + 0.05 * spread, top + 0.015 + 0.04 * rise),
+            jnp.append(anywhere, top + 0.08 + 0.12 * rise),
+        )
+        tcp, opening = controller.level_frame(position, turn - 0.2, 0.0), panda.FINGER_TRAVEL
+        start = starts.Start(tcp, jnp.float32(opening), first, jnp.array(True))
+        return starts.begin(joint_key, _HOME, opening, first, start, start.usable)[0]
+
+    def action(self, output: Array) -> Array:
+        """Gentler near zero. The wrist keeps still if goals have no orientation."""
+        output = jnp.clip(output, -1.0, 1.0).at[3:5].multiply(self._turn_weight)
+        return output * (0.15 + 0.85 * abs(output))
+
+    def joint_targets(self, joints: Array, action: Array) -> Array:
+        """The TCP stays over the table."""
+        return controller.level_targets(joints, action, *self.area.table.bounds)
+
+    def observe(self, episode: Episode, state: RawState) -> Observation:
+        """Vectors are in the frame that the gripper's heading gives, as its actions are."""
+        tcp, goal, present = controller.tcp_frame(state.joints), episode.goal, _present(episode)
+        yaw, pitch = controller.level_angles(tcp)
+        view = Frame(tcp.position, frames.rotate(frames.yaw(yaw), jnp.eye(3)))
+        bias = frames.quaternion(episode.noise.rotation)
+        rotations = jax.vmap(frames.compose, (None, 0))(bias, state.body_poses[:, 3:])
+        seen = jnp.hstack([state.body_poses[:, :3] + episode.noise.position, rotations])
+        fit = placement.fit(seen, goal.targets)
+        touched = jnp.arange(len(seen)) == gripper.nearest(state, tcp, present)
+        feel = jnp.append(gripper.force_features(state), gripper.is_grasping(state, 72))
+
+        def vector(offset: Array) -> Array:
+            local = view.to_local(offset)
+            return jnp.append(5 * local, jnp.tanh(25 * local))
+
+        def describe(pose: Array, motion: Array, outline: Array, fit: placement.Fit) -> Array:
+            body = Frame(pose[:3], tcp.to_local(frames.rotate(pose[3:], jnp.eye(3))))
+            turn = view.to_local(fit.turns)
+            parts = (
+                *(vector(pose[:3] - tcp.position), 8 * pose[2]),
+                jnp.tanh(view.to_local(motion.reshape(2, 3)) * jnp.array([[3], [0.3]])).ravel(),
+                jnp.tanh(60 * (abs(gripper.reach_features(body, outline)) - 0.03)),
+                *(vector(fit.offsets), turn / 1.5, jnp.tanh(4 * turn)),
+                (frames.rotate(frames.quaternion(turn), jnp.eye(3)) - jnp.eye(3)).ravel(),
+                *(jnp.tanh(3 * frames.norm(turn)), 2.0 * fit.placed - 1),
+            )
+            return jnp.hstack(parts)
+
+        rows = jax.vmap(describe)(seen, state.body_velocities, goal.outlines, fit)
+        places = goal.targets.poses[placement.assign(seen[:, :3], goal.targets), :3]
+        wanted = jnp.hstack([jax.vmap(vector)(places - tcp.position), 8 * places[:, 2:]])
+        sets = {"object": jnp.hstack([rows, touched[:, None] * feel]), "goal": wanted}
+        return {name: jnp.where(present[:, None], rows, 0) for name, rows in sets.items()} | {
+            "present": present,
+            "agent": jnp.hstack([gripper.agent_features(state, episode.noise), yaw, pitch]),
+            "privileged": jnp.hstack(
+                [
+                    *(episode.bodies.scale[0, 0], episode.bodies.friction[0]),
+                    feel[-1] * jnp.sqrt((touched * goal.masses).sum()),
+                ]
+            ),
+            "progress": (present & ~self.placed(episode, state)).sum(keepdims=True) / 2,
+        }
+
+    def placed(self, episode: Episode, state: RawState) -> Array:
+        """Within 4 cm and 0.2 rad."""
+        return placement.fit(state.body_poses, episode.goal.targets).placed | ~_present(episode)
+
+    def success(self, episode: Episode, state: RawState) -> Array:
+        """Every object is placed."""
+        return self.placed(episode, state).all()
+
+    def rewards(self, episode: Episode, state: RawState) -> dict[str, Array]:
+        """Success pays 5."""
+        return {"success": SUCCESS_REWARD * self.success(episode, state)}
+
+    def scores(self, episode: Episode, state: RawState) -> dict[str, Array]:
+        """An object earns 1 when it becomes placed, and loses it when it leaves."""
+        return {"placed": self.placed(episode, state).sum(dtype=float)}
+
+    def masses(self, episode: Episode) -> Array:
+        """An absent object has none."""
+        return episode.goal.masses
+
+    def outlines(self, episode: Episode) -> Array:
+        """As the episode holds them."""
+        return episode.goal.outlines
+
+    def with_goal(self, episode: Episode, poses: Array) -> Episode:
+        """Each object must go to its own pose, and no other rotation counts as the same."""
+        index = jnp.arange(len(poses))
+        weights = jnp.full(len(poses), self._turn_weight)
+        targets = placement.Targets(poses, index, jnp.zeros_like(index), weights)
+        return episode._replace(goal=episode.goal._replace(targets=targets))
+
+
+def _present(episode: Episode) -> Array:
+    return episode.bodies.model != ABSENT

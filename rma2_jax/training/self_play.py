@@ -1,0 +1,111 @@
+"""Phase 1 under self-play: Bob learns as any teacher does and clones Alice, who learns too."""
+
+from typing import Any, cast
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from numpy.random import Generator
+
+from rma2_jax.goals.self_play import Record, SelfPlay, stack
+from rma2_jax.learning import cloning, ppo
+from rma2_jax.scene.episode import Episode
+from rma2_jax.sim.vector_env import Reading
+from rma2_jax.tasks.base import Observation
+from rma2_jax.training.experiment import Experiment, Learned
+from rma2_jax.training.phases import Metrics, TeacherPhase
+from rma2_jax.training.rivals import Rivalry
+from rma2_jax.training.rollout import Rollout
+
+
+class SelfPlayPhase(TeacherPhase):
+    """Alice is paid only once Bob has tried, so she learns from whole turns, not from rollouts."""
+
+    def __init__(self, experiment: Experiment) -> None:
+        super().__init__(experiment)
+        self._experiment, self._config = experiment, experiment.config
+        self._game, self._rivalry = cast(SelfPlay, self.source), cast(Rivalry, experiment.rivalry)
+        config = experiment.config
+        samples = config.num_envs * config.rollout_steps
+        self._most_shown = max(samples // config.alice_steps // 2, 1)
+        self._alice_turns = max(samples // config.alice_steps, 2)
+        self._compiled_bob, self._compiled_alice = jax.jit(self._bob), jax.jit(self._alice)
+
+    def learn(
+        self, learned: Learned, rollout: Rollout, rng: Generator, progress: float
+    ) -> tuple[Learned, Metrics]:
+        """One update of Bob's, and one of Alice's for each full batch of her paid turns."""
+        turns, offered = self._game.turns, self._game.demonstrations
+        shown = [offered[i] for i in rng.permutation(len(offered))[: self._most_shown]]
+        offered.clear()
+        records = stack(shown, self._most_shown) if shown and self._config.abc_weight else None
+        rollout = rollout._replace(outcomes=[])
+        learned, metrics = self._compiled_bob(
+            learned, rollout, records, len(shown), rng.integers(2**31), progress
+        )
+        while len(turns) >= self._alice_turns:
+            records = stack([turns.popleft() for _ in range(self._alice_turns)])
+            learned, hers = self._compiled_alice(learned, records, rng.integers(2**31), progress)
+            metrics |= hers
+        return learned, metrics | {"self_play/demonstrations": len(shown)}
+
+    def _observe(self, learned: Learned, records: Record) -> Observation:
+        """Bob's inputs [turns, steps, ...] at each recorded state. There is no image."""
+
+        def observe(episode: Episode, state: Any) -> Observation:
+            return self._experiment.rig.observe(episode, Reading(state, jnp.zeros(0)))
+
+        observed = jax.vmap(jax.vmap(observe, (None, 0)))(records.episode, records.states)
+        return learned.weights().normalize(observed)
+
+    def _bob(
+        self,
+        learned: Learned,
+        rollout: Rollout,
+        records: Record | None,
+        count: Array,
+        seed: Array,
+        progress: Array,
+    ) -> tuple[Learned, Metrics]:
+        config, policy, cloned = self._config, self._experiment.agent.distribution, None
+        if records:
+            inputs, actions = jax.tree.map(
+                lambda x: x[:, :-1].reshape(-1, *x.shape[2:]),
+                (self._observe(learned, records), records.outputs),
+            )
+            cloned = cloning.auxiliary_loss(
+                policy,
+                learned.teacher.params["policy"],
+                cloning.Demonstrations(inputs, actions, count * config.alice_steps),
+                config.abc_clip,
+                config.abc_weight,
+                config.minibatch_size // 2,
+            )
+        learned, metrics = self._update(learned, rollout, seed, progress, cloned)
+        assert learned.rivals
+        rivals = learned.rivals.after_update(learned.teacher.params["policy"])
+        return learned._replace(rivals=rivals), metrics
+
+    def _alice(
+        self, learned: Learned, records: Record, seed: Array, progress: Array
+    ) -> tuple[Learned, Metrics]:
+        assert learned.rivals
+        ages = jnp.broadcast_to(jnp.arange(records.states.shape[1]), records.log_probs.shape)
+        inputs = self._rivalry.inputs(self._observe(learned, records), ages)
+        inputs, outputs, log_probs, ages = jax.tree.map(
+            lambda x: x.swapaxes(0, 1), (inputs, records.outputs, records.log_probs, ages)
+        )
+        final = ages[1:] == self._config.alice_steps
+        batch = ppo.Batch(
+            inputs,
+            outputs[:-1],
+            log_probs[:-1],
+            final * records.reward,
+            jnp.ones_like(final),
+            final,
+        )
+        alice, metrics = self._rivalry.ppo.update(
+            learned.rivals.alice, batch, jax.random.key(seed), progress
+        )
+        metrics = {f"alice/{name}": value for name, value in metrics.items()}
+        return learned._replace(rivals=learned.rivals._replace(alice=alice)), metrics
