@@ -118,7 +118,7 @@ def test_touching_pieces_stay_apart_in_the_physics():
     """Were a bowl's pieces joined, they would be one solid hull."""
     models = RIGID.load("shapes")[::6]
     placement = Placement(np.ones(3), 1000.0, Pose(), 0, physx.PhysxMaterial(1, 1, 0), [1, 1, 0, 0])
-    bodies = [Blueprint(m.path).place(placement).component for m in models]
+    bodies = [Blueprint(m.path, m.geometry).place(placement).component for m in models]
     pieces = [len(m.geometry.pieces) for m in models]
     assert [len(body.collision_shapes) for body in bodies] == pieces and max(pieces) > 10
 
@@ -127,7 +127,7 @@ def test_a_stretched_cube_has_the_inertia_of_a_box(cube):
     placement = Placement(
         np.array([5.0, 1, 2]), 1000.0, Pose(), 0, physx.PhysxMaterial(1, 1, 0), [1, 1, 0, 0]
     )
-    body = Blueprint(cube[0].path).place(placement).component
+    body = Blueprint(cube[0].path, cube[0].geometry).place(placement).component
     axes = body.cmass_local_pose.to_transformation_matrix()[:3, :3]
     expected = 0.64 / 12 * np.diag([0.04**2 + 0.08**2, 0.2**2 + 0.08**2, 0.2**2 + 0.04**2])
     assert body.mass == pytest.approx(0.64)
