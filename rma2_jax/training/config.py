@@ -79,7 +79,7 @@ class Config:
     num_objects: int = _setting(1, "Rearrange: the most objects in an episode.", _COUNTS)
     min_objects: int = _setting(1, "Rearrange: the fewest in a training episode.", _COUNTS)
     match: str = _setting("pose", "Rearrange: what a goal fixes.", of=("pose", "position"))
-    area: float = _setting(0.3, "Rearrange: the placement area's side, in metres.", (0.15, 0.6))
+    area: float = _setting(0.3, "Rearrange: the placement area's side, in metres.", (0.15, 0.4))
 
     backend: str = _setting("sapien", "The simulator; maniskill2 needs --env_id.", of=BACKENDS)
     env_id: str = _setting("", "A stock ManiSkill2 task, to train plain PPO on.")
