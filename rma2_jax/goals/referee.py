@@ -12,6 +12,7 @@ from rma2_jax.tasks.base import Playable
 from rma2_jax.tasks.placement import POSITION_TOLERANCE
 
 KINDS = ("pushed", "turned", "lifted", "stacked")
+SIZES = ("goal_distance", "goal_height", "goal_angle")
 _VALID, _OUTSIDE, _BOB_FAILS = 1.0, -3.0, 5.0
 _OFF_THE_TABLE = 0.015  # An object whose lowest point is higher is lifted or stacked.
 
@@ -22,6 +23,7 @@ class Ruling(NamedTuple):
     valid: Array  # Something has moved, and nothing is off the table.
     inside: Array  # Everything is in the placement area.
     kind: Array  # an index into `KINDS`
+    sizes: Array  # the `SIZES`, each for the object for which it is largest
     challenge: Episode  # for Bob: her start, with her last state as the goal
     sequel: Episode  # her next turn, from her last state
 
@@ -48,9 +50,15 @@ def rule(task: Playable, episode: Episode, first: Array, last: Array) -> Ruling:
         moved & on_table,
         (task.area.holds(poses[:, :3]) | ~present).all(),
         kind_of(before.body_poses, poses, task.outlines(episode), present),
+        _sizes(before.body_poses, poses),
         challenge,
         for_alice(task, episode._replace(joints=after.joints, bodies=bodies)),
     )
+
+
+def _sizes(before: Array, after: Array) -> Array:
+    angles = 2 * jnp.arccos(jnp.minimum(abs((before[:, 3:] * after[:, 3:]).sum(-1)), 1))
+    return jnp.stack([frames.norm((after - before)[:, :3]), after[:, 2], angles]).max(1)
 
 
 def kind_of(before: Array, after: Array, outlines: Array, present: Array) -> Array:

@@ -203,6 +203,8 @@ class SelfPlay:
                 self._tally["outside_goals"].append(not ruling.inside)
                 for index, kind in enumerate(referee.KINDS):
                     self._tally[kind].append(ruling.kind == index)
+                for name, size in zip(referee.SIZES, ruling.sizes.tolist(), strict=True):
+                    self._tally[name].append(size)
             if ruling.valid and not game.bob_is_out:
                 game.episode, game.player = ruling.challenge, game.bob
                 self._waiting.append(game)

@@ -44,6 +44,7 @@ class Setup:
     depth: bool = False
     num_bodies: int = 1
     lanes: int = 1
+    control_hz: int = panda.CONTROL_HZ
 
     def to_json(self) -> str:
         """One line of text."""

@@ -121,7 +121,7 @@ class World:
             for body, force in zip(cell.bodies, forces, strict=True)
             if any(force)
         ]
-        for _ in range(self._setup.solver.physics_hz // panda.CONTROL_HZ):
+        for _ in range(self._setup.solver.physics_hz // self._setup.control_hz):
             for push in pushes:  # PhysX forgets a force after each substep.
                 push()
             self._system.step()

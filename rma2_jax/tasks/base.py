@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from rma2_jax.scene import panda
 from rma2_jax.scene.episode import Bodies, Episode, Noise, RawState
 from rma2_jax.scene.model import Model
 from rma2_jax.tasks import controller
@@ -15,7 +16,7 @@ from rma2_jax.tasks import controller
 _Tree = TypeVar("_Tree")
 Observation = dict[str, Array]
 
-_TABLE_MARGIN = 0.15
+_TABLE_MARGIN = 0.06
 
 # The observation groups that a real robot has. The others exist only in simulation.
 DEPLOYABLE_GROUPS = ("agent", "object", "goal", "depth")
@@ -83,7 +84,7 @@ class Area(NamedTuple):
 
     @property
     def table(self) -> "Area":
-        """It is 15 cm larger each way. Nothing falls off its edge, but nothing counts past it."""
+        """It is 6 cm larger each way. Nothing falls off its edge, but nothing counts past it."""
         x, y, height = (length + _TABLE_MARGIN for length in (*self.half_size, self.height))
         return Area(self.centre, (x, y), height)
 
@@ -99,6 +100,7 @@ class Task(abc.ABC):
     models: Sequence[Model]  # the object set
     top_friction = 1.1  # of the training range
     action_size = controller.ACTION_SIZE
+    control_hz = panda.CONTROL_HZ
     ends_at_success = False  # Otherwise success is a state to stay in, and goes on paying.
 
     @abc.abstractmethod

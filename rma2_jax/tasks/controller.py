@@ -18,7 +18,8 @@ _MAX_TRANSLATION = 0.1
 _MAX_ROTATION = 0.1
 _FINGER_TARGETS = (-0.01, panda.FINGER_TRAVEL)
 _DAMPING = 0.03
-_LEVEL_ROTATION = 0.3
+_LEVEL_TRANSLATION, _LEVEL_ROTATION = 0.08, 0.5
+_SHUT, _WIDE = 0.035, 0.05  # The second is past the stop, so that they are open within a step.
 _LEVEL_LIMITS = np.array([(-1.8, -1.2), (2.9, 1.2)], np.float32)  # of yaw and pitch
 _LOWER, _UPPER = np.array([link.limits for link in panda.ARM], np.float32).T
 _ORIGINS = np.array([link.origin for link in panda.ARM], np.float32)
@@ -109,14 +110,16 @@ def level_targets(joints: Array, action: Array, low: Array, high: Array) -> Arra
     """Drive targets [9] that keep the fingers level and the TCP in a box, for an action [6].
 
     The action is a translation along the gripper's heading, to its left and up; then changes of yaw
-    and of pitch; then the fingers, which squeeze below zero and open above it.
+    and of pitch; then the fingers. Open ones squeeze below -0.1, and shut ones let go only above
+    0.5, so that a policy that is still exploring keeps hold of things.
     """
     tcp = tcp_frame(joints)
     yaw, pitch = level_angles(tcp)
-    position = tcp.position + frames.rotate(frames.yaw(yaw), _MAX_TRANSLATION * action[:3])
+    position = tcp.position + frames.rotate(frames.yaw(yaw), _LEVEL_TRANSLATION * action[:3])
     angles = jnp.clip(jnp.array([yaw, pitch]) + _LEVEL_ROTATION * action[3:5], *_LEVEL_LIMITS)
     arm = inverse_kinematics(joints, level_frame(jnp.clip(position, low, high), *angles), 2)
-    return jnp.append(arm, jnp.full(2, jnp.clip(0.03 + 0.14 * action[5], *_FINGER_TARGETS)))
+    squeezes = action[5] < jnp.where(joints[7:].mean() < _SHUT, 0.5, -0.1)
+    return jnp.append(arm, jnp.full(2, jnp.where(squeezes, _FINGER_TARGETS[0], _WIDE)))
 
 
 def fine_action(output: Array) -> Array:

@@ -8,7 +8,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from rma2_jax.scene import grasps as grasp_search
 from rma2_jax.scene import panda
 from rma2_jax.scene.episode import Bodies, Episode, RawState
 from rma2_jax.scene.model import Grasps, ObjectModel
@@ -93,13 +92,11 @@ class Pick(base.Playable):
         home = jnp.where(scale * shape.rest_tops[rest] > _TALL, _HIGH_HOME, _HOME)
         pose = jnp.append(position, rotation)
 
-        nearest = jnp.argmin(abs(jnp.array(grasp_search.SCALES) - scale))
-        grasps = jax.tree.map(lambda by_scale: by_scale[nearest], shape.grasps)
         goal = Goal(
             self._goal_position(position, goal_draws),
             density * shape.volume * scale**3,
             scale * shape.outline,
-            grasps._replace(centre=scale * grasps.centre, width=scale * grasps.width),
+            starts.grasps_at(shape.grasps, scale),
         )
         held = starts.held(
             position, shape.rest_quaternions[0], goal.grasps, goal.position, draws[2:5]

@@ -12,9 +12,9 @@ from jax import Array
 from rma2_jax.scene import panda, shapes
 from rma2_jax.scene.arrangements import ARRANGEMENTS, Symmetry, pieces_of
 from rma2_jax.scene.episode import ABSENT, Bodies, Episode, RawState
-from rma2_jax.scene.model import ObjectModel
+from rma2_jax.scene.model import Grasps, ObjectModel
 from rma2_jax.tasks import controller, frames, gripper, layouts, placement, starts
-from rma2_jax.tasks.base import Area, Assistance, Observation, Options, Physics, Playable
+from rma2_jax.tasks.base import Area, Assistance, Observation, Options, Physics, Playable, choose
 from rma2_jax.tasks.frames import Frame
 
 SUCCESS_REWARD = 5.0
@@ -22,6 +22,7 @@ _HOME = np.pi * np.array([0, 0, 0, -2 / 3, 0, 2 / 3, 1 / 4], np.float32)
 _CENTRE, _HEIGHT = (-0.05, 0.0), 0.3
 _MAX_DEPTH = 0.4  # along x. The arm reaches no further with the gripper pointing down.
 _FAR = 10.0
+_MOST_LEAN = 0.6
 
 
 class Goal(NamedTuple):
@@ -39,14 +40,14 @@ class _Shape(NamedTuple):
     volume: Array
     outline: Array
     rest_quaternions: Array
+    grasps: Grasps
     symmetry: Array
 
 
 def _row(model: ObjectModel) -> _Shape:
     geometry, symmetry = model.geometry, Symmetry.CUBE if shapes.is_cubic(model) else Symmetry.NONE
-    return _Shape._make(
-        [model.density, geometry.volume, geometry.outline, geometry.rest_quaternions, int(symmetry)]
-    )
+    facts = (getattr(geometry, name) for name in _Shape._fields[1:-1])
+    return _Shape._make([model.density, *facts, int(symmetry)])
 
 
 def _area(side: float, models: Sequence[ObjectModel], count: int) -> Area:
@@ -61,6 +62,7 @@ class Rearrange(Playable):
     """OpenAI's task for self-play. The groups `object` and `goal` have a row for each object."""
 
     action_size, ends_at_success = controller.LEVEL_ACTION_SIZE, True
+    control_hz = 10  # Sparse rewards are found sooner in fewer, longer steps.
 
     def __init__(self, models: Sequence[ObjectModel], options: Options) -> None:
         self.models, self._options = models, options
@@ -96,7 +98,9 @@ class Rearrange(Playable):
             targets = layouts.moves(
                 goal_key, self.area, objects, poses, assist.difficulty, options.holdout
             )
-        density, top = physics.density * shape.density, poses[:, 2] + objects.extents(resting)[2]
+        first = jax.tree.map(lambda column: column[0], shape)
+        joints, poses = self._start(hand_key, objects, poses, first, physics.scale, assist)
+        density = physics.density * shape.density
         bodies = Bodies(
             jnp.where(present, models, ABSENT),
             jnp.full((len(index), 3), physics.scale),
@@ -110,23 +114,54 @@ class Rearrange(Playable):
             present * density * shape.volume * physics.scale**3,
             objects.outlines,
         )
-        joints = self._start(hand_key, poses[0], (present * top).max(), assist.share)
         return physics.episode(seed, joints, bodies, goal)
 
-    def _start(self, key: Array, first: Array, top: Array, near_share: float) -> Array:
-        """The gripper 8 to 20 cm above the tallest object, or if near just over the first one."""
+    def _start(
+        self,
+        key: Array,
+        objects: layouts.Objects,
+        poses: Array,
+        first: _Shape,
+        scale: Array,
+        assist: Assistance,
+    ) -> tuple[Array, Array]:
+        """The joints and the objects' poses. The gripper is 8 to 20 cm above the tallest object.
+
+        In a training start it is just over the first object, or at one of its grasps.
+        """
         key, joint_key = jax.random.split(key)
-        x, y, turn, rise, kind = jax.random.uniform(key, (5,))
-        spread, near = 2 * jnp.array([x, y]) - 1, kind < near_share
+        draws = jax.random.uniform(key, (6, 3))
+        (x, y, turn), (rise, kind, lean), (beside, *_) = draws[3:]
+        spread = 2 * jnp.array([x, y]) - 1
         anywhere = jnp.array(self.area.centre) + jnp.array(self.area.half_size) * spread
+        top = (objects.present * (poses[:, 2] + objects.extents(objects.resting)[2])).max()
         position = jnp.where(
-            near,
-            jnp.append(first[:2] + 0.05 * spread, top + 0.015 + 0.04 * rise),
+            kind < assist.share,
+            jnp.append(poses[0, :2] + 0.05 * spread, top + 0.015 + 0.04 * rise),
             jnp.append(anywhere, top + 0.08 + 0.12 * rise),
         )
         tcp, opening = controller.level_frame(position, turn - 0.2, 0.0), panda.FINGER_TRAVEL
-        start = starts.Start(tcp, jnp.float32(opening), first, jnp.array(True))
-        return starts.begin(joint_key, _HOME, opening, first, start, start.usable)[0]
+        above = starts.Start(tcp, jnp.float32(opening), poses[0], jnp.array(True))
+
+        # An object in the air is clear of the others, and as often as not over the second.
+        down = objects.extents(objects.resting.at[0].set(first.rest_quaternions[0]))[1][0]
+        second = jnp.roll(poses, -1, 0)[0, :2] + 0.03 * spread
+        has_others = objects.present.sum() > 1
+        aloft = jnp.append(
+            jnp.where(has_others & (beside < 0.5), second, anywhere),
+            down + has_others * top + 0.005 + 0.2 * rise**2,
+        )
+        grasps, resting = starts.grasps_at(first.grasps, scale), first.rest_quaternions[0]
+        held = starts.held(
+            poses[0, :3].at[2].set(down), resting, grasps, aloft, draws.at[1].set(0.5)
+        )
+        pitch = self._turn_weight * _MOST_LEAN * (2 * lean - 1)
+        yaw, _ = controller.level_angles(held.tcp)
+        held = held._replace(tcp=controller.level_frame(held.tcp.position, yaw, pitch))
+
+        start = choose((kind < assist.held) & held.usable, held, above)
+        joints, pose = starts.begin(joint_key, _HOME, opening, poses[0], start, start.usable)
+        return joints, poses.at[0].set(pose)
 
     def action(self, output: Array) -> Array:
         """Gentler near zero. The wrist keeps still if goals have no orientation."""

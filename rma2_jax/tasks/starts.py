@@ -51,6 +51,13 @@ def begin(
     return jnp.append(arm, jnp.full(2, fingers)), pose
 
 
+def grasps_at(by_scale: Grasps, scale: Array) -> Grasps:
+    """A model's grasps, from those that were found at the nearest scale."""
+    nearest = jnp.argmin(abs(jnp.array(grasp_search.SCALES) - scale))
+    grasps = jax.tree.map(lambda column: column[nearest], by_scale)
+    return grasps._replace(centre=scale * grasps.centre, width=scale * grasps.width)
+
+
 def held(position: Array, resting: Array, grasps: Grasps, goal: Array, draws: Array) -> Start:
     """The gripper at a grasp: half on the table at `position`, and half in the air near `goal`."""
     (which, turn, lifted), offset, (spread, flipped, _) = draws[:3]

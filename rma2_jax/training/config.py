@@ -107,6 +107,7 @@ class Config:
     abc_weight: float = _setting(0.5, "Weight of Bob's cloning of Alice; 0 for none.", (0, 100))
     abc_clip: float = _setting(0.2, "Its clip; 0 for plain cloning.", (0, 10))
     demonstrations: str = _setting("failed", "The goals that he clones.", of=("failed", "all"))
+    alice_epochs: int = _setting(2, "Alice's passes over each batch of turns.", (1, 100))
     alice_discount: float = _setting(0.995, "Alice's gamma.", (0, 1))
     alice_lambda: float = _setting(0.95, "Alice's lambda.", (0, 1))
     alice_entropy_weight: float = _setting(0.01, "Weight of Alice's entropy bonus.", (0, 1))

@@ -24,7 +24,7 @@ from rma2_jax.training.config import Config, EvalConfig
 from rma2_jax.training.experiment import Experiment
 from rma2_jax.training.methods import METHODS
 from rma2_jax.training.rigs import Rig, SapienRig
-from rma2_jax.training.rollout import TEST_EPISODE_STEPS, Collector, Plan
+from rma2_jax.training.rollout import Collector, Plan
 from rma2_jax.training.timer import Timer
 
 _MAX_ENVS = 48
@@ -47,7 +47,7 @@ def run_episodes(
     Later episodes fill the environments that finish early, and are not counted: taking the first
     `count` to finish would favour successes.
     """
-    plan = Plan(latent, experiment.config.acting_noise, (TEST_EPISODE_STEPS,), successes=1)
+    plan = Plan(latent, experiment.config.acting_noise, (experiment.rig.horizon,), successes=1)
     rng = np.random.default_rng(0)
     outcomes: list[Outcome] = []
     with (
@@ -100,7 +100,7 @@ def evaluate(workdir: Path, settings: EvalConfig, num_workers: int = 0) -> dict[
     source = FixedGoals(rig.sampler, rig.ranges[ranges], config.seed, Stream.EVALUATION)
     outcomes = run_episodes(experiment, weights, source, latent, settings.episodes)
 
-    by_name, horizon = collections.defaultdict(list), TEST_EPISODE_STEPS * config.num_objects
+    by_name, horizon = collections.defaultdict(list), rig.horizon * config.num_objects
     for outcome in outcomes:
         by_name[rig.names[outcome.model]].append(outcome)
     objects = holdout if holdout in ARRANGEMENTS else Path(config.objects).name

@@ -15,9 +15,8 @@ from rma2_jax.learning import ppo
 from rma2_jax.learning.regression import Replay
 from rma2_jax.tasks.base import Observation
 from rma2_jax.training.agent import Decision, Weights
-from rma2_jax.training.config import Config
 from rma2_jax.training.experiment import AdapterSample, Experiment, Learned
-from rma2_jax.training.rollout import TEST_EPISODE_STEPS, Plan, Rollout
+from rma2_jax.training.rollout import Plan, Rollout
 from rma2_jax.training.sources import training_source
 
 Metrics = dict[str, Any]
@@ -48,9 +47,9 @@ class Phase(Protocol):
         """One update, at `progress` from 0 to 1 through the phase."""
 
 
-def _mixed_horizons(config: Config) -> tuple[int, ...]:
+def _mixed_horizons(experiment: Experiment) -> tuple[int, ...]:
     """Some episodes are as long as a test's. Were all, the hopeless ones would swamp the data."""
-    return (TEST_EPISODE_STEPS, *[config.episode_steps] * 3)
+    return (experiment.rig.horizon, *[experiment.config.episode_steps] * 3)
 
 
 def _batch(rollout: Rollout, prepare: Callable[[Observation], Observation] = dict) -> ppo.Batch:
@@ -135,7 +134,7 @@ class AdapterPhase:
         self.steps = config.adapter_steps
         self.ticks = min(max(_ADAPTER_ROLLOUT // config.num_envs, 5), 25)
         self.solvers = {self.steps: config.last_solver}
-        noise, horizons = config.adapter_noise, _mixed_horizons(config)
+        noise, horizons = config.adapter_noise, _mixed_horizons(experiment)
         self.plan = Plan("estimated", noise, horizons, 1, self._keep, rivalry=experiment.rivalry)
         self.source = training_source(experiment, Stream.ADAPTER)
         self._replay = Replay(_REPLAY_SAMPLES)
@@ -186,7 +185,7 @@ class TuningPhase:
         config, self._experiment = experiment.config, experiment
         self.steps, self.ticks = config.tuning_steps, config.rollout_steps
         self.solvers = {self.steps: config.last_solver}
-        self.plan = _ppo_plan(experiment, "estimated", _mixed_horizons(config), self._keep)
+        self.plan = _ppo_plan(experiment, "estimated", _mixed_horizons(experiment), self._keep)
         self.source = training_source(experiment, Stream.TUNING)
         self._compiled_update = jax.jit(self._update)
 

@@ -15,7 +15,7 @@ from rma2_jax.goals import fixed
 from rma2_jax.goals.ranges import RANGES, Ranges, draw_physics, ranges_of
 from rma2_jax.scene.episode import ABSENT, Bodies, Episode, state_width, unpack_state
 from rma2_jax.scene.model import Model
-from rma2_jax.scene.panda import CAMERA_PIXELS
+from rma2_jax.scene.panda import CAMERA_PIXELS, CONTROL_HZ
 from rma2_jax.sim.maniskill.stock_env import Spec, StockEnv, StockReading
 from rma2_jax.sim.protocol import SOLVERS, Setup
 from rma2_jax.sim.vector_env import Reading, VectorEnv
@@ -23,6 +23,8 @@ from rma2_jax.tasks import TASKS, controller, gripper
 from rma2_jax.tasks.base import Assistance, Observation
 from rma2_jax.training.config import Config
 from rma2_jax.training.vocabulary import Vocabulary
+
+_TEST_SECONDS = 10
 
 Env = VectorEnv | StockEnv
 Command = tuple[tuple[Array, ...], Array]  # the arguments of the env's `step`, and the disturbance
@@ -41,6 +43,7 @@ class Rig(Protocol):
 
     names: list[str]  # of the models that an episode can have
     action_size: int
+    horizon: int  # A test episode has so many steps for each object.
     ranges: dict[str, Ranges]
     sampler: jax.stages.Wrapped
 
@@ -75,7 +78,7 @@ class SapienRig:
         self, config: Config, models: Sequence[Model], vocabulary: Vocabulary, holdout: str = ""
     ) -> None:
         self.task = TASKS[config.task].build(models, config.task_options(holdout))
-        self.action_size = self.task.action_size
+        self.action_size, self.horizon = self.task.action_size, _TEST_SECONDS * self.task.control_hz
         self.ranges = ranges_of(self.task.top_friction)
         self._identities = vocabulary.identities(models)
         self._physics_hz = config.physics_hz
@@ -85,7 +88,8 @@ class SapienRig:
         paths = [str(model.path) for model in self.task.models]
         settings = dataclasses.replace(SOLVERS[solver], physics_hz=self._physics_hz)
         bodies = len(self._shapes.bodies.model)
-        return VectorEnv(Setup(num_envs, paths, settings, depth, bodies, lanes), num_workers)
+        setup = Setup(num_envs, paths, settings, depth, bodies, lanes, self.task.control_hz)
+        return VectorEnv(setup, num_workers)
 
     @functools.cached_property
     def _shapes(self) -> Episode:
@@ -166,7 +170,7 @@ class StockPickRig(_StockRules, SapienRig):
 class StockRig(_StockRules):
     """Any state-based ManiSkill2 task, whose whole observation is the group `agent`."""
 
-    ranges = RANGES
+    ranges, horizon = RANGES, _TEST_SECONDS * CONTROL_HZ
 
     def __init__(self, config: Config) -> None:
         options = {"control_mode": config.control_mode, "sim_freq": config.physics_hz}

@@ -61,6 +61,7 @@ class Rivalry:
             bobs_ppo,
             policy=self.alice.distribution,
             critic=self.alice.value,
+            epochs=config.alice_epochs,
             discount=config.alice_discount,
             gae_lambda=config.alice_lambda,
             entropy_weight=config.alice_entropy_weight,

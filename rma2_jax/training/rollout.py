@@ -24,7 +24,6 @@ from rma2_jax.training.rivals import Rivalry
 from rma2_jax.training.timer import Timer
 
 Tree = Any
-TEST_EPISODE_STEPS = 200
 _SANE = 1e5  # A raw state with a larger entry, or a NaN, means that the physics has blown up.
 
 
