@@ -22,6 +22,7 @@ from rma2_jax.training import checkpoints
 from rma2_jax.training.agent import Decision
 from rma2_jax.training.experiment import Experiment
 from rma2_jax.training.rollout import Collector
+from rma2_jax.training.ticks import Ticker
 from rma2_jax.training.timer import Timer
 from rma2_jax.training.trainer import phases_of
 
@@ -59,12 +60,12 @@ def _simulator_rates(workdir: Path) -> dict[str, int]:
     run = checkpoints.require(workdir)
     experiment = Experiment(run.config, run.config.load_models(), run.vocabulary, 0)
     rng, rates = np.random.default_rng(0), {}
-    for phase in phases_of(experiment):
+    for phase in phases_of(experiment, 0):
         plan = dataclasses.replace(
-            phase.plan, keep=lambda _, observation, __: observation, looks_ahead=False
+            phase.plan, keep=lambda _, sight: sight.observation, looks_ahead=False
         )
         with experiment.open_env(run.config.num_envs, plan.latent, run.config.solver) as env:
-            collector = Collector(env, experiment.rig, _RandomAgent(), phase.source, plan)
+            collector = Collector(env, Ticker(experiment.rig, _RandomAgent(), plan), phase.source)
             collector.collect(None, 5, rng, phase.steps, Timer())
             steps, start = 0, time.perf_counter()
             while (seconds := time.perf_counter() - start) < _ALONE_SECONDS:

@@ -3,7 +3,6 @@
 python experiments/tables.py experiments/results/table1
 """
 
-import collections
 import json
 import re
 import sys
@@ -11,10 +10,11 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from matplotlib.figure import Figure
 
-from rma2_jax.training.evaluation import wilson_interval
+from rma2_jax.reporting.figures import draw_egad, egad_grid
+from rma2_jax.reporting.tables import by_object
+from rma2_jax.training.intervals import pooled, wilson_interval
 
 BUDGET_FILE = "budget.json"
 UNTUNED = "rma2_before_phase_3"
@@ -31,22 +31,15 @@ _PAPER = {
     "rma2": (73.8, 90.5, 62.7, 51.6),
     UNTUNED: (None,) * 4,
 }
-_EGAD_NAME = re.compile(r"([A-Z])(\d\d)_\d+")
-_EGAD_BIN = 5
 
 Report = dict[str, Any]
-
-
-def _pooled(reports: Iterable[Report]) -> tuple[int, int]:
-    counts = [(round(r["success_rate"] * r["episodes"]), r["episodes"]) for r in reports]
-    return sum(solved for solved, _ in counts), sum(tried for _, tried in counts)
 
 
 def _cell(reports: Sequence[Report], paper: float | None) -> str:
     theirs = "" if paper is None else f" [{paper}]"
     if not reports:
         return f"–{theirs}"
-    solved, tried = _pooled(reports)
+    solved, tried = pooled(reports)
     low, high = (100 * bound for bound in wilson_interval(solved, tried))
     return f"{100 * solved / tried:.1f} ({low:.1f}–{high:.1f}) ×{len(reports)}{theirs}"
 
@@ -55,34 +48,16 @@ def _markdown(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     return "".join(f"| {' | '.join(row)} |\n" for row in (header, ["---"] * len(header), *rows))
 
 
-def _by_object(reports: Iterable[Report]) -> dict[str, list[Report]]:
-    grouped = collections.defaultdict(list)
-    for report in reports:
-        for name, result in report["per_object"].items():
-            grouped[name].append(result)
-    return grouped
-
-
 def _per_object(rows: dict[str, list[Report]]) -> str:
-    columns = {row: _by_object(reports) for row, reports in rows.items() if reports}
+    columns = {row: by_object(reports) for row, reports in rows.items() if reports}
     lines = [
         [
             re.sub(r"([^\w -])", r"\\\1", name),
-            *(f"{100 * np.divide(*_pooled(column[name])):.0f}" for column in columns.values()),
+            *(f"{100 * column[name][0] / column[name][1]:.0f}" for column in columns.values()),
         ]
         for name in sorted(next(iter(columns.values())))
     ]
     return _markdown(["Object", *(f"`{row}`" for row in columns)], lines)
-
-
-def egad_grid(reports: Iterable[Report]) -> np.ndarray:
-    """Success in % by [grasp difficulty, shape complexity], both binned. NaN has no object."""
-    counts = np.zeros((2, 5, 5))
-    for name, results in _by_object(reports).items():
-        if match := _EGAD_NAME.fullmatch(name):
-            place = ord(match[1]) - ord("A"), int(match[2])
-            counts[:, *np.minimum(np.array(place) // _EGAD_BIN, 4)] += _pooled(results)
-    return 100 * counts[0] / np.where(counts[1] > 0, counts[1], np.nan)
 
 
 def _heat_map(rows: dict[str, list[Report]], path: Path) -> None:
@@ -90,14 +65,9 @@ def _heat_map(rows: dict[str, list[Report]], path: Path) -> None:
     for axes, (row, reports) in zip(
         figure.subplots(1, len(rows), squeeze=False)[0], rows.items(), strict=True
     ):
-        image = axes.imshow(grid := egad_grid(reports), vmin=0, vmax=100, origin="lower")
-        for y, x in np.argwhere(np.isfinite(grid)):
-            colour = "black" if grid[y, x] > 60 else "white"
-            axes.text(x, y, f"{grid[y, x]:.0f}", ha="center", va="center", color=colour)
-        axes.set_xticks(range(5), ["0–4", "5–9", "10–14", "15–19", "20–25"])
-        axes.set_yticks(range(5), ["A–E", "F–J", "K–O", "P–T", "U–Z"])
-        axes.set(title=row, xlabel="Shape complexity", ylabel="Grasp difficulty")
-    figure.colorbar(image, ax=figure.axes, label="Success on EGAD, %")
+        draw_egad(axes, egad_grid(by_object(reports)))
+        axes.set_title(row)
+    figure.colorbar(axes.images[0], ax=figure.axes, label="Success on EGAD, %")
     figure.savefig(path, dpi=90)
 
 

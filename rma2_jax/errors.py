@@ -1,6 +1,8 @@
 """Failures that the binaries report in a line or two, with no traceback."""
 
+import importlib
 from collections.abc import Iterable
+from typing import Any
 
 
 class Rma2Error(Exception):
@@ -13,6 +15,24 @@ class InputError(Rma2Error):
 
 class WorkerError(Rma2Error):
     """A simulator process died or stopped answering."""
+
+    def __init__(self, message: str, pid: int = 0) -> None:
+        super().__init__(message)
+        self.pid = pid
+
+
+class HostError(Rma2Error):
+    """Another process of a run over several hosts is gone."""
+
+
+def extra(name: str) -> Any:
+    """Imports the module that the package's extra of the same name installs."""
+    try:
+        return importlib.import_module(name)
+    except ModuleNotFoundError:
+        raise InputError(
+            f"{name} is not installed: run pip install '.[{name}]' in a clone"
+        ) from None
 
 
 def check_choice(flag: str, value: str, choices: Iterable[str]) -> None:

@@ -1,4 +1,6 @@
+import json
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -68,6 +70,27 @@ def tiny_run(tmp_path_factory):
     result = run_binary("train", f"--workdir={workdir}", *TINY)
     assert result.returncode == 0, result.stderr
     return workdir
+
+
+@pytest.fixture
+def copied_run(tiny_run, tmp_path):
+    return shutil.copytree(tiny_run, tmp_path / "run")
+
+
+@pytest.fixture
+def call(monkeypatch, capsys):
+    """Runs a binary in this process, and returns what it printed."""
+
+    def run(binary, *arguments):
+        monkeypatch.setattr(sys, "argv", ["rma2", *map(str, arguments)])
+        binary.main()
+        return capsys.readouterr().out
+
+    return run
+
+
+def rows(folder):
+    return [json.loads(line) for line in (folder / "metrics.jsonl").read_text().splitlines()]
 
 
 def command(binary, *arguments):

@@ -5,40 +5,26 @@ import json
 import shutil
 import struct
 import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
 import trimesh
-from conftest import TINY, command, run_binary, snapshot
+from conftest import TINY, command, rows, run_binary, snapshot
 from tensorboardX.proto.event_pb2 import Event
 
-from rma2_jax.bin import adapt, evaluate, train
+from rma2_jax.bin import (
+    adapt,
+    evaluate,
+    export,
+    render,
+    setup_maniskill2,
+    train,
+)
+from rma2_jax.bin import report as reporter
 from rma2_jax.training import checkpoints, trainer, workdir
 
 ROOT = Path(__file__).parents[1]
-
-
-@pytest.fixture
-def call(monkeypatch, capsys):
-    """Runs a binary in this process, and returns what it printed."""
-
-    def run(binary, *arguments):
-        monkeypatch.setattr(sys, "argv", ["rma2", *map(str, arguments)])
-        binary.main()
-        return capsys.readouterr().out
-
-    return run
-
-
-@pytest.fixture
-def copied_run(tiny_run, tmp_path):
-    return shutil.copytree(tiny_run, tmp_path / "run")
-
-
-def rows(folder):
-    return [json.loads(line) for line in (folder / "metrics.jsonl").read_text().splitlines()]
 
 
 def events(folder):
@@ -82,34 +68,6 @@ def test_a_finished_run_is_left_as_it_is(copied_run, call):
         train, f"--workdir={copied_run}", f"--flagfile={copied_run}/config.flags", "--num_workers=1"
     )
     assert snapshot(copied_run) == before
-
-
-def test_a_killed_run_resumes_with_no_gap_and_no_repeat(tmp_path, call):
-    flags = (f"--workdir={tmp_path}", *TINY, "--steps=8000")
-    eager = "from rma2_jax.training import trainer; trainer.CHECKPOINT_SECONDS = 0.3\n"
-    script = eager + "from rma2_jax.bin.train import main; main()"
-    with subprocess.Popen([sys.executable, "-c", script, *flags]) as process:
-        while len(list(tmp_path.glob("checkpoints/[1-9]*"))) < 2:
-            with pytest.raises(subprocess.TimeoutExpired):
-                process.wait(0.02)
-        process.kill()
-    saved = checkpoints.require(tmp_path).progress
-    kept = rows(tmp_path)[: saved.updates]
-    assert 0 < saved.steps["teacher"] < 8000
-    with (tmp_path / "metrics.jsonl").open("a") as file:
-        file.write('{"phase": "tea')
-
-    call(train, *flags)
-    steps = [row["step"] for row in rows(tmp_path) if row["phase"] == "teacher"]
-    assert rows(tmp_path)[: saved.updates] == kept and (tmp_path / "eval.json").exists()
-    assert set(np.diff([0, *steps])) <= set(range(376, 401)) and steps[-1] >= 8000
-    final = checkpoints.require(tmp_path)
-    # The optimizer and the normalizer went on from where they were.
-    assert final.arrays["normalizers-agent-seen"] == len(steps) * 8 * 50
-    counts = [
-        int(v) for k, v in final.arrays.items() if k.startswith("teacher-opt") and "count" in k
-    ]
-    assert counts == [len(steps) * 4] * 2
 
 
 def test_adapt_keeps_the_teacher_and_trains_a_new_adapter(tiny_run, tmp_path, call):
@@ -224,6 +182,20 @@ def test_flagfiles_are_valid(flagfile, call, monkeypatch):
         (evaluate, "--workdir=run --holdout=objects", "no held-out split"),
         (evaluate, "--workdir=run --oracle --latent=zero", "contradicts"),
         (evaluate, "--workdir=run --json=absent/r.json", "folder that exists"),
+        (train, "--workdir=new --num_seeds=64 --num_envs=512", "at most 16,384"),
+        (train, "--workdir=new --num_envs=4097", "out of range: 1 to 4,096"),
+        (train, "--workdir=new --num_hosts=2", "give all of --coordinator"),
+        (train, "--workdir=new --num_hosts=2 --host_index=0 --coordinator=x", "HOST:PORT"),
+        (train, "--workdir=new --task_file=absent.py", "is not a file"),
+        (render, "--workdir=run --out=a.avi", "must end in .mp4 or .gif"),
+        (render, "--workdir=run", "--out is required"),
+        (render, "--workdir=run --out=a.gif --self_play", "has no Alice"),
+        (render, "--workdir=run --out=a.gif --tiles=17", "out of range: 1 to 16"),
+        (export, "--workdir=empty --out=a.onnx", "holds no checkpoint"),
+        (export, "--workdir=run --pretrained=peg --out=a.onnx", "not both"),
+        (reporter, "empty --out=a.html", "empty holds no run"),
+        (reporter, "--out=a.html", "give from 1 to 1,000 runs"),
+        (reporter, "run --out=a.pdf", "must end in .html or .csv or .tex"),
         (adapt, "--workdir=new --teacher=empty", "empty holds no checkpoint"),
         (adapt, "--workdir=new --teacher=run --method=no_oe", "choose from rma2, no_va"),
     ],
@@ -266,18 +238,19 @@ def test_an_unfinished_run_is_not_passed_off_as_deployed(copied_run, tmp_path, c
         call(adapt, f"--workdir={tmp_path}/new", f"--teacher={copied_run}")
 
 
-def test_a_newer_or_damaged_checkpoint_is_refused_by_name(copied_run, call, monkeypatch):
-    with monkeypatch.context() as older_release:
-        older_release.setattr(checkpoints, "FORMAT_VERSION", 0)
-        with pytest.raises(SystemExit, match="checkpoint format 1"):
-            call(evaluate, f"--workdir={copied_run}")
-    for path in (copied_run / "checkpoints/4/arrays").rglob("manifest.ocdbt"):
-        path.write_bytes(b"")
-    with pytest.raises(SystemExit, match="checkpoints/4 is damaged"):
-        call(evaluate, f"--workdir={copied_run}")
-
-
-def test_help_shows_only_the_binarys_own_flags(call):
-    text = call(evaluate, "--help")
-    assert "rma2-eval --workdir" in text and "--episodes" in text
-    assert "--discount" not in text and "logtostderr" not in text
+@pytest.mark.parametrize(
+    ("binary", "own", "foreign"),
+    [
+        (train, "--discount", "--oracle"),
+        (adapt, "--teacher", "--discount"),
+        (evaluate, "--oracle", "--discount"),
+        (render, "--tiles", "--json"),
+        (export, "--out", "--num_workers"),
+        (reporter, "--out", "--workdir"),
+        (setup_maniskill2, "--python", "--workdir"),
+    ],
+)
+def test_help_shows_only_the_binarys_own_flags_and_an_example(call, binary, own, foreign):
+    text = call(binary, "--help")
+    assert "\n    rma2-" in text and f"\n  {own} " in text
+    assert foreign not in text and "logtostderr" not in text

@@ -53,6 +53,24 @@ def test_lanes_are_stepped_and_reset_apart(cube, workers):
     np.testing.assert_allclose(found[:, :, 0, 2], heights - fall, atol=5e-4)
 
 
+def test_rebuilt_scenes_have_no_past_and_leak_nothing(shapes):
+    rng = np.random.default_rng(0)
+
+    def tumble(env, seed):
+        rng = np.random.default_rng(seed)
+        start(env, episodes(16, (0, 0, 0.08), model=rng.integers(len(shapes), size=16)))
+        return advance(env, 12, HOME + rng.normal(0, 0.3, (16, 9))).body_poses
+
+    with open_env(shapes, 16, "fast", num_workers=1) as env:
+        fresh, sizes = tumble(env, 0), []
+        for seed in rng.integers(100, size=60):
+            tumble(env, seed)
+            env.rebuild()
+            sizes.append(psutil.Process(env.pids[0]).memory_info().rss)
+        np.testing.assert_array_equal(tumble(env, 0), fresh)
+    assert sizes[-1] - sizes[20] < 5e6
+
+
 def test_a_lane_is_read_without_waiting_for_the_other(cube):
     with open_env(cube, 8, lanes=2, num_workers=2, timeout=5) as env:
         for lane in (0, 1):
@@ -79,10 +97,10 @@ def test_workers_load_no_jax(cube):
 
 @pytest.mark.parametrize(
     ("sent", "message"),
-    [(signal.SIGKILL, "ended by SIGKILL"), (signal.SIGSTOP, "no answer for 5 s")],
+    [(signal.SIGKILL, "ended by SIGKILL"), (signal.SIGSTOP, "no answer for 2 s")],
 )
 def test_a_dead_or_paused_worker_is_an_error(cube, sent, message):
-    with open_env(cube, 16, num_workers=2, timeout=5) as env:
+    with open_env(cube, 16, num_workers=2, timeout=2) as env:
         start(env, episodes(16))
         os.kill(env.pids[1], sent)
         with pytest.raises(WorkerError, match=f"worker 1 .*{message}"):

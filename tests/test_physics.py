@@ -41,6 +41,16 @@ def test_impulse_per_step_is_the_same_at_any_physics_rate(cube, hz):
     assert coasting.body_velocities[0, 0, 1] == pytest.approx(STEP, rel=0.01)
 
 
+def test_reweighing_changes_the_mass_and_keeps_the_motion(cube):
+    push = np.array([[0.064, 0, 0]])  # 1 m/s² on the 64 g cube
+    with open_env(cube, 2) as env:
+        start(env, episodes(2, (0.3, 0.3, 5)))
+        before = advance(env, 2, forces=push).body_velocities[:, 0, 0]
+        env.reweigh(np.array([1, 4]))
+        after = advance(env, 2, forces=push).body_velocities[:, 0, 0]
+    np.testing.assert_allclose([before, after], [[0.1, 0.1], [0.2, 0.125]], rtol=0.02)
+
+
 def test_inertia_follows_scale_and_density(cube):
     """On an edge, a cube tips at τ/I = mgr·sin θ / (4mr²/3), whatever its density."""
     scale, density = np.array([0.6, 1.4, 1.4]), np.array([1000, 400, 6000])

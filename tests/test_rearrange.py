@@ -173,6 +173,29 @@ def test_the_policy_ignores_order_and_absent_objects(block):
     assert abs(policy([0, 1, 3], [1, 1, 1]) - three).max() > 1e-4
 
 
+def test_loose_goals_forgive_more_only_in_their_share_of_training_episodes(block):
+    _, batch = draw(block, 1, 1000, assist=Assistance(loose=0.6))
+    tolerances = 0.2 / batch.goal.targets.turn_weights[:, 0]
+    assert (tolerances < 0.2001).mean() == pytest.approx(0.4, abs=0.05)
+    assert 2.9 < tolerances.max() <= np.pi
+    assert (draw(block, 1, holdout="flip")[1].goal.targets.turn_weights == 1).all()
+
+
+def test_a_held_start_keeps_its_block_unless_the_fingers_open_fully(block):
+    task, batch = draw(block, 2, 48, assist=Assistance(held=1.0))
+    aloft, targets = batch.bodies.pose[:, 0, 2] > 0.08, jax.jit(jax.vmap(task.joint_targets))
+    with open_env(block, 48, bodies=2) as env:
+        states = [start(env, batch)]
+        for fingers in (0.3, 1.0):
+            for _ in range(8):
+                action = np.tile([0, 0, 0, 0, 0, fingers], (48, 1))
+                state = advance(env, 1, np.array(targets(states[-1].joints, action)))
+                states.append(state)
+    first, kept, dropped = (states[i].body_poses[aloft, 0, 2] for i in (0, 8, 16))
+    assert aloft.mean() > 0.3 and np.median(first - kept) < 0.01
+    assert np.median(kept - dropped) > 0.03
+
+
 def test_level_angles_invert_level_frame():
     for yaw, pitch in ((0.0, 0.0), (2.8, -0.9), (-1.7, 0.6)):
         frame = controller.level_frame(np.zeros(3), yaw, pitch)
@@ -192,7 +215,9 @@ def test_a_script_flips_a_block_with_the_tasks_actions(block):
         tcp = controller.tcp_frame(joints)
         yaw, now = controller.level_angles(tcp)
         way = frames.rotate(frames.yaw(-yaw), place.at[2].set(height) - tcp.position)
-        action = jax.numpy.hstack([10 * way, 4 * (np.pi / 2 - yaw), 4 * (pitch - now), fingers])
+        action = jax.numpy.hstack(
+            [10 * way, 2 * (np.pi / 2 - yaw), 2 * (pitch - 0.6 * now), fingers]
+        )
         return task.joint_targets(joints, action.clip(-1, 1))
 
     with open_env(block, 16) as env:

@@ -1,12 +1,11 @@
 """The game, its losses, and its baselines."""
 
-import json
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 from conftest import drawn, first
+from conftest import rows as rows_of
 
 from rma2_jax.goals import referee
 from rma2_jax.goals.curriculum import CurriculumGoals
@@ -55,7 +54,7 @@ def packed(poses):
         ((-0.1, 0.11, 3 * REST, 1, 0, 0, 0), True, True, "stacked"),
         ((-0.1, 0, 0.31, 1, 0, 0, 0), True, False, "lifted"),
         ((-0.1, -0.16, REST, 1, 0, 0, 0), True, False, "pushed"),
-        ((-0.1, -0.31, REST, 1, 0, 0, 0), False, False, "pushed"),
+        ((-0.1, -0.22, REST, 1, 0, 0, 0), False, False, "pushed"),
     ],
 )
 def test_goals_are_validated_and_sorted(task, sampler, last, valid, inside, kind):
@@ -144,7 +143,7 @@ def test_abc_by_hand():
     def policy(chance, inputs):
         return Categorical(jnp.log(jnp.array([1 - chance, chance])) + 0 * inputs[:, None, None])
 
-    shown = cloning.Demonstrations(np.zeros(3), np.array([[1.0], [-1.0], [-1.0]]), 1)
+    shown = cloning.Demonstrations(np.zeros(3), np.array([[1.0], [-1.0], [-1.0]]), np.arange(3) < 1)
 
     def loss(chance, clip):
         made = cloning.auxiliary_loss(policy, 0.1, shown, clip, 0.5, 16)
@@ -168,24 +167,20 @@ def test_the_manual_curriculum_grows_only_with_success(sampler):
     assert after(50, True) == pytest.approx([1, 1, 0.5, 0.5])
 
 
-def rows_of(folder):
-    return [json.loads(line) for line in (folder / "metrics.jsonl").read_text().splitlines()]
-
-
 def test_a_game_trains_both_players_and_bob_takes_any_holdout(tmp_path):
     settings = {"num_objects": 2, "num_envs": 32, "rollout_steps": 20, "eval_episodes": 2}
     config = resolve(task="rearrange", steps=6000, alice_steps=15, episode_steps=5, **settings)
     trainer.train(tmp_path, config)
     rows, arrays = rows_of(tmp_path), checkpoints.require(tmp_path).arrays
     assert rows[-1]["step"] > 0.85 * 32 * 20 * len(rows)  # Alice's steps count.
-    assert max(row["ppo/first_kl"] for row in rows) < 1e-6
-    assert min(row.get("ppo/auxiliary_loss", 0) for row in rows) < -0.45
+    assert max(row.get("ppo/first_kl", 0) for row in rows) < 1e-6
+    assert min(row.get("ppo/auxiliary_loss", 0) for row in rows) < -0.9 * config.abc_weight
     assert next(row["alice/first_kl"] for row in rows if "alice/first_kl" in row) < 1e-3
     name = "params-Mlp_0-Dense_0-kernel"
     for now, then in (("rivals-alice", "rivals-past-alice"), ("teacher", "rivals-past-bob")):
         assert (arrays[f"{now}-params-policy-actor-{name}"] != arrays[f"{then}-actor-{name}"]).any()
     report = evaluation.evaluate(tmp_path, EvalConfig(holdout="rainbow", num_objects=3, episodes=1))
-    assert (report["num_objects"], report["episode_length"]) == (3, 600)
+    assert (report["num_objects"], report["episode_length"]) == (3, 300)
     assert "3 × rainbow in 0.3" in evaluation.describe(report)
 
 

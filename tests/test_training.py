@@ -12,15 +12,17 @@ from rma2_jax.goals.fixed import FixedGoals, Outcome, Stream
 from rma2_jax.goals.focus import FocusedGoals
 from rma2_jax.goals.ranges import RANGES
 from rma2_jax.tasks.base import DEPLOYABLE_GROUPS
-from rma2_jax.training import checkpoints, evaluation, trainer
+from rma2_jax.training import checkpoints, evaluation, intervals, trainer
 from rma2_jax.training.config import EvalConfig
 from rma2_jax.training.experiment import Experiment
 from rma2_jax.training.methods import METHODS
 from rma2_jax.training.phases import TeacherPhase
 from rma2_jax.training.recipes import resolve
-from rma2_jax.training.rollout import Collector, Plan
+from rma2_jax.training.rollout import Collector
+from rma2_jax.training.ticks import Plan, Ticker
 from rma2_jax.training.timer import Timer
 from rma2_jax.training.trainer import phases_of
+from rma2_jax.training.trial import Trial
 from rma2_jax.training.vocabulary import Vocabulary
 
 KEY, RNG = jax.random.key(0), np.random.default_rng(0)
@@ -69,10 +71,10 @@ def test_phase_1_trains_the_dictionaries_and_phase_2_the_adapter_alone(short_run
 
 def test_episodes_end_at_their_horizon_and_leave_no_history(untrained):
     experiment, learned = untrained
-    plan = Plan("estimated", 1.0, (2, 4), 1, lambda _, __, decision: decision.history)
+    plan = Plan("estimated", 1.0, (2, 4), 1, lambda _, sight: sight.decision.history)
     source = FixedGoals(experiment.rig.sampler, RANGES["train"], 0, Stream.ADAPTER)
     with experiment.open_env(2, plan.latent, "fast") as env:
-        collector = Collector(env, experiment.rig, experiment.agent, source, plan)
+        collector = Collector(env, Ticker(experiment.rig, experiment.agent, plan), source)
         rollout = collector.collect(learned.weights(), 6, RNG, 0, Timer())
     assert [(o.number, o.length) for o in rollout.outcomes] == [(0, 2), (1, 4), (2, 2)]
     assert rollout.ticks.kept.any(-1).sum(-1).T.tolist() == [[1, 2, 3, 1, 2, 3], [1, 2, 3, 4, 5, 1]]
@@ -86,27 +88,28 @@ def test_episodes_end_at_their_horizon_and_leave_no_history(untrained):
 
 def test_two_lanes_fill_a_rollout_in_order_and_first_episodes_are_staggered(untrained):
     experiment, learned = untrained
-    phase = TeacherPhase(experiment)
+    phase = TeacherPhase(experiment, 0)
     with experiment.rig.open(2, 3, 0, False, "fast") as env:
-        collector = Collector(env, experiment.rig, experiment.agent, phase.source, phase.plan)
+        collector = Collector(
+            env, Ticker(experiment.rig, experiment.agent, phase.plan), phase.source
+        )
         rollout = collector.collect(learned.weights(), 10, RNG, 0, Timer())
     assert rollout.last.argmax(0).tolist() == [1, 2, 3, 4, 1, 2]
-    assert {o.length for o in rollout.outcomes if o.number >= 6} == {4}
+    assert {o.length for o in rollout.outcomes} == {4}  # Those that were cut short tell nothing.
     rewards = sum(rollout.ticks.rewards.values())
-    for outcome in sorted(rollout.outcomes)[:6]:
-        earned = rewards[: outcome.length + 1, outcome.number].sum()
-        assert outcome.total_reward == pytest.approx(earned)
+    earned = [rewards[cut + 1 : cut + 6, i].sum() for i, cut in enumerate(rollout.last.argmax(0))]
+    assert sorted(o.total_reward for o in rollout.outcomes) == pytest.approx(sorted(earned))
 
 
 def test_looking_ahead_sees_the_next_rollouts_start_and_changes_nothing(untrained):
     experiment, learned = untrained
 
     def two_rollouts(looks_ahead):
-        phase = TeacherPhase(experiment)
+        phase = TeacherPhase(experiment, 0)
         plan = dataclasses.replace(phase.plan, temperature=0.0, looks_ahead=looks_ahead)
         with experiment.open_env(8, "true", "fast") as env:
-            collector = Collector(env, experiment.rig, experiment.agent, phase.source, plan)
-            return [collector.collect(learned.weights(), 3, RNG, 0, Timer()) for _ in range(2)]
+            collector = Collector(env, Ticker(experiment.rig, experiment.agent, plan), phase.source)
+            return [collector.collect(learned.weights(), 3, RNG, 0, Timer()) for _ in range(3)][1:]
 
     (first, second), (_, plain) = two_rollouts(True), two_rollouts(False)
     chex.assert_trees_all_equal(first.ahead, jax.tree.map(lambda rows: rows[:1], second.ticks))
@@ -116,34 +119,34 @@ def test_looking_ahead_sees_the_next_rollouts_start_and_changes_nothing(untraine
 
 def test_a_nan_resets_one_environment_and_spoils_nothing(untrained):
     experiment, learned = untrained
-    phase = TeacherPhase(experiment)
+    phase = TeacherPhase(experiment, 0)
     with experiment.open_env(8, "true", "fast") as env:
         read, readings = env.read, []
 
         def read_with_a_nan(lane):
             readings.append(read(lane))
-            if len(readings) == 3:
+            if len(readings) == 6:
                 readings[-1].state[5, 2] = np.nan
             return readings[-1]
 
         env.read = read_with_a_nan
-        collector = Collector(env, experiment.rig, experiment.agent, phase.source, phase.plan)
+        collector = Collector(
+            env, Ticker(experiment.rig, experiment.agent, phase.plan), phase.source
+        )
         rollout = collector.collect(learned.weights(), phase.ticks, RNG, 0, Timer())
-    assert np.argwhere(rollout.ticks.broken).tolist() == [[2, 5]]
-    assert [(o.number, o.success) for o in rollout.outcomes if o.broken] == [(5, False)]
-    updated, _ = phase.learn(learned, rollout, RNG, 0.0)
+    assert np.argwhere(rollout.ticks.broken).tolist() == [[5, 5]]
+    assert [(o.length, o.success) for o in rollout.outcomes if o.broken] == [(2, False)]
+    (lesson,), _ = phase.lessons(rollout, RNG)
+    updated, _ = jax.jit(lesson.update)(learned, lesson.batch(), 0, 0.0)
     assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(updated))
     assert updated.normalizers["agent"].seen == 8 * 9 - 1
 
 
-def test_every_started_episode_counts(shapes):
+def test_every_started_episode_counts():
     """The cube's policy solves some shapes quickly, and fails on others after 200 steps."""
-    checkpoint = checkpoints.require(checkpoints.pretrained("pick_cube"))
-    experiment = Experiment(checkpoint.config, shapes, checkpoint.vocabulary, 0)
-    weights = checkpoint.restore(jax.eval_shape(experiment.init, 0), acting=True).weights()
-    source = FixedGoals(experiment.rig.sampler, RANGES["test"], 0, Stream.EVALUATION)
-    outcomes = evaluation.run_episodes(experiment, weights, source, "true", 60)
-    assert [o.number for o in outcomes] == list(range(60)) and source.started > 60
+    trial = Trial(checkpoints.pretrained("pick_cube"), EvalConfig("shapes", latent="true"))
+    outcomes = evaluation.run_episodes(trial, 60)
+    assert [o.number for o in outcomes] == list(range(60))
     assert {o.length for o in outcomes if not o.success} == {200}
     assert any(o.success for o in outcomes)
 
@@ -168,8 +171,8 @@ def test_a_run_can_start_from_a_shipped_teacher(tmp_path):
 
 
 def test_wilson_interval_by_hand():
-    assert evaluation.wilson_interval(81, 263) == pytest.approx((0.2553, 0.3662), abs=1e-4)
-    assert evaluation.wilson_interval(0, 20) == pytest.approx((0, 0.1611), abs=1e-4)
+    assert intervals.wilson_interval(81, 263) == pytest.approx((0.2553, 0.3662), abs=1e-4)
+    assert intervals.wilson_interval(0, 20) == pytest.approx((0, 0.1611), abs=1e-4)
 
 
 def acting(models, method):
@@ -253,9 +256,9 @@ def test_acting_noise_reaches_the_deployed_policy():
 
 def test_phase_1_ends_on_the_final_solver_and_the_rest_follow(cube):
     experiment = experiment_for(cube, steps=1000, final_share=0.3, tuning_steps=7, adapter_steps=5)
-    solvers = [phase.solvers for phase in phases_of(experiment)]
+    solvers = [phase.solvers for phase in phases_of(experiment, 0)]
     assert solvers == [{700: "fast", 1000: "close"}, {5: "close"}, {7: "close"}]
-    assert phases_of(experiment_for(cube, steps=1000))[0].solvers == {1000: "fast"}
+    assert phases_of(experiment_for(cube, steps=1000), 0)[0].solvers == {1000: "fast"}
 
 
 def test_zeroed_and_shuffled_latents(shapes):

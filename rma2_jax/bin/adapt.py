@@ -16,17 +16,19 @@ def main() -> None:
     """Runs `rma2-adapt`."""
     command = Command(__doc__)
     command.add_path("teacher", "The workdir of a run whose phase 1 is complete. Required.")
+    command.add_training()
     names = [
         field.name
         for field in dataclasses.fields(Config)
         if field.name.startswith(("adapter_", "tuning_"))
     ]
-    names += ["method", "seed", "num_envs", "solver", "eval_episodes"]
+    names += ["method", "seed", "num_envs", "solver", "eval_episodes", "checkpoint_steps"]
     command.add_settings(Config, only=names, defaults=False)
 
     def job() -> str:
         folders = command.path("workdir"), command.path("teacher")
-        return evaluation.describe(trainer.adapt(*folders, command.num_workers, **command.settings))
+        report = trainer.adapt(*folders, command.means, **command.settings)
+        return evaluation.describe(report) if report else ""
 
     command.run(job)
 

@@ -1,6 +1,7 @@
 """What the binaries share: settings as flags, short errors, and `--help`."""
 
 import dataclasses
+import logging
 import sys
 import textwrap
 import typing
@@ -11,9 +12,10 @@ from typing import Any
 import jax
 from absl import flags
 
+from rma2_jax.bin import hosts, signals
 from rma2_jax.errors import InputError, Rma2Error
-from rma2_jax.scene.sources import cache_folder
-from rma2_jax.training.config import as_text
+from rma2_jax.training import checkpoints, plugins, runtime, trainer
+from rma2_jax.training.settings import as_text, kind_of
 
 _MAX_WORKERS = 512
 
@@ -23,17 +25,39 @@ class _Widths(flags.ArgumentParser[Any]):
         return tuple(int(width) for width in argument.split(","))
 
 
+def _unless_orbax(unraisable: Any) -> None:
+    """After one read or write has failed, Orbax leaves each of the others to print a traceback."""
+    if str(unraisable.exc_value) != "Event loop is closed":
+        sys.__unraisablehook__(unraisable)
+
+
 class Command:
     """One binary. It has its own set of flags, so `--help` shows no library's."""
 
-    def __init__(self, usage: str | None, simulates: bool = True) -> None:
+    def __init__(self, usage: str | None, simulates: bool = True, arguments: bool = False) -> None:
+        self._takes_arguments = arguments
         self._usage, self._settings = usage, list[str]()
+        self.own_tasks: list[str] = []
         self.flags = flags.FlagValues()
         self.flags.set_gnu_getopt(True)
         if simulates:
-            self.add_path("workdir", "The run's folder.")
+            self.add_run()
             text = "Simulator processes. Default: one per core that this process may use."
             flags.DEFINE_integer("num_workers", None, text, 1, _MAX_WORKERS, flag_values=self.flags)
+
+    def add_run(self) -> None:
+        """Adds the flags that say which run."""
+        self.add_path("workdir", "The run's folder.")
+        self.add_path("task_file", "A Python file to run, which registers your own task.")
+
+    def add_training(self) -> None:
+        """Adds the flags that `means` reads, and those of several hosts."""
+        self.add_path("wandb_project", "Also logs to this Weights & Biases project.")
+        hosts.add_flags(self.flags)
+
+    def add_pretrained(self) -> None:
+        """Adds the flag that `trained` reads."""
+        self.add_path("pretrained", "A shipped policy, in place of --workdir.")
 
     def add_path(self, name: str, text: str) -> None:
         """Adds a flag that `path` reads."""
@@ -52,11 +76,13 @@ class Command:
             text = field.metadata["help"]
             if choices := field.metadata["of"]:
                 text += f" One of: {', '.join(choices)}."
-            if defaults and field.default not in (None, ""):
+            if defaults and field.default not in (None, "") and field.default is not False:
                 text += f" Default: {as_text(field.default)}."
-            kind = (typing.get_args(field.type) or [field.type])[0]
-            parser = _Widths() if typing.get_origin(field.type) is tuple else parsers[kind]
-            flags.DEFINE(parser, field.name, None, text, self.flags)
+            if (kind := kind_of(field)) is bool:
+                flags.DEFINE_bool(field.name, None, text, self.flags)
+            else:
+                parser = _Widths() if typing.get_origin(field.type) is tuple else parsers[kind]
+                flags.DEFINE(parser, field.name, None, text, self.flags)
             self._settings.append(field.name)
 
     def path(self, name: str) -> Path:
@@ -64,6 +90,27 @@ class Command:
         if not (value := self.flags[name].value):
             raise InputError(f"--{name} is required; see --help")
         return Path(value).expanduser()
+
+    def output(self, name: str, *suffixes: str) -> Path:
+        """The value of a flag that must name a file to write, with one of `suffixes` if any."""
+        path = self.path(name)
+        if path.is_dir() or not path.parent.is_dir():
+            raise InputError(f"--{name}={path} must name a file in a folder that exists")
+        if suffixes and path.suffix.lower() not in suffixes:
+            raise InputError(f"--{name}={path} must end in {' or '.join(suffixes)}")
+        return path
+
+    @property
+    def trained(self) -> Path:
+        """The folder that `--workdir` or `--pretrained` names."""
+        if (name := self.flags.pretrained) and self.flags.workdir:
+            raise InputError("give --workdir or --pretrained, not both")
+        return checkpoints.pretrained(name) if name else self.path("workdir")
+
+    @property
+    def means(self) -> trainer.Means:
+        """How to carry out a run."""
+        return trainer.Means(self.num_workers, self.flags.wandb_project or "")
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -80,20 +127,30 @@ class Command:
         if {"--help", "-h"} & set(sys.argv):
             print(self._help())
             return
+        sys.unraisablehook = _unless_orbax
+        logging.basicConfig(format="warning: %(message)s")
         try:
-            program, *stray = self.flags(sys.argv)
-            if stray:
-                raise InputError(f"unexpected argument {stray[0]}; see {Path(program).name} --help")
-            jax.config.update("jax_compilation_cache_dir", str(cache_folder() / "programs"))
-            jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
-            # Every call is awaited at once, so handing it to another thread only adds latency.
-            jax.config.update("jax_cpu_enable_async_dispatch", False)
-            print(job())
+            with signals.stoppable():
+                self._prepare()
+                print(job())
         except (Rma2Error, flags.Error, OSError) as error:
+            if jax.distributed.is_initialized():
+                signals.leave(f"error: {error}", 1)
             sys.exit(f"error: {error}")
-        except KeyboardInterrupt:
-            print("interrupted", file=sys.stderr)
-            sys.exit(130)
+
+    def _prepare(self) -> None:
+        program, *self.arguments = self.flags(sys.argv)
+        if self.arguments and not self._takes_arguments:
+            raise InputError(
+                f"unexpected argument {self.arguments[0]}; see {Path(program).name} --help"
+            )
+        runtime.keep_programs()
+        # Every call is awaited at once, so handing it to another thread only adds latency.
+        jax.config.update("jax_cpu_enable_async_dispatch", False)
+        if "coordinator" in self.flags:
+            hosts.join(self.flags)
+        if "task_file" in self.flags and self.flags.task_file:
+            self.own_tasks = plugins.load_task_file(self.path("task_file"))
 
     def _help(self) -> str:
         rows = [(name, self.flags[name].help) for name in self.flags]

@@ -1,36 +1,33 @@
 """Evaluates a run's newest checkpoint: by default the deployed policy, on the test ranges.
 
-rma2-eval --workdir=runs/cube --episodes=2000 --json=result.json
+    rma2-eval --workdir=runs/cube --episodes=2000 --json=result.json
     rma2-eval --pretrained=pick_cube --backend=maniskill2
+
+It prints one line. Flags that are not given follow the run, or the test protocol.
 """
 
 from absl import flags
 
 from rma2_jax.bin.cli import Command
 from rma2_jax.errors import InputError
-from rma2_jax.training import checkpoints, evaluation, workdir
+from rma2_jax.training import evaluation, workdir
 from rma2_jax.training.config import EvalConfig
 
 
 def main() -> None:
     """Runs `rma2-eval`."""
     command = Command(__doc__)
+    command.add_pretrained()
     command.add_settings(EvalConfig)
     command.add_path("json", "Writes the full report, with results per object, to this file.")
-    command.add_path("pretrained", "A shipped policy, in place of --workdir.")
     flags.DEFINE_bool("oracle", False, "The teacher: short for --latent=true.", command.flags)
 
     def job() -> str:
         given = command.settings
         if command.flags.oracle and given.setdefault("latent", "true") != "true":
             raise InputError(f"--oracle contradicts --latent={given['latent']}")
-        output = command.path("json") if command.flags.json else None
-        if output and (output.is_dir() or not output.parent.is_dir()):
-            raise InputError(f"--json={output} must name a file in a folder that exists")
-        if (name := command.flags.pretrained) and command.flags.workdir:
-            raise InputError("give --workdir or --pretrained, not both")
-        folder = checkpoints.pretrained(name) if name else command.path("workdir")
-        report = evaluation.evaluate(folder, EvalConfig(**given), command.num_workers)
+        output = command.output("json") if command.flags.json else None
+        report = evaluation.evaluate(command.trained, EvalConfig(**given), command.num_workers)
         if output:
             workdir.write_json(output, report)
         return evaluation.describe(report)

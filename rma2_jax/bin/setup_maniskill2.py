@@ -1,6 +1,8 @@
 """Installs stock ManiSkill2 under an interpreter of its own, in the cache folder.
 
-rma2-setup-maniskill2
+    rma2-setup-maniskill2
+
+It prints the path of that interpreter.
 """
 
 from absl import flags

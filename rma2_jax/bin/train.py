@@ -2,9 +2,11 @@
 
     rma2-train --workdir=runs/cube --task=pick --objects=cube
 
-The defaults below are for picking objects. The cube, shapes, the peg and faucets have their own.
+The defaults below are for picking objects. The cube, shapes and the other tasks have their own.
 A run's resolved flags are in its config.flags.
 """
+
+from absl import flags
 
 from rma2_jax.bin.cli import Command
 from rma2_jax.training import config, evaluation, recipes, trainer
@@ -13,12 +15,19 @@ from rma2_jax.training import config, evaluation, recipes, trainer
 def main() -> None:
     """Runs `rma2-train`."""
     command = Command(__doc__)
+    command.add_training()
+    text = "Trains so many seeds together, from --seed up, each in WORKDIR/seedN."
+    flags.DEFINE_integer("num_seeds", None, text, 1, trainer.MAX_SEEDS, flag_values=command.flags)
     command.add_settings(config.Config)
 
     def job() -> str:
-        settings = recipes.resolve(**command.settings)
-        report = trainer.train(command.path("workdir"), settings, command.num_workers)
-        return evaluation.describe(report)
+        own = {"task": command.own_tasks[0]} if command.own_tasks else {}
+        settings, workdir = recipes.resolve(**own | command.settings), command.path("workdir")
+        if (command.flags.num_seeds or 1) > 1:
+            reports = trainer.train_seeds(workdir, settings, command.flags.num_seeds, command.means)
+            return "\n".join(f"{run}: {evaluation.describe(r)}" for run, r in reports.items())
+        report = trainer.train(workdir, settings, command.means)
+        return evaluation.describe(report) if report else ""
 
     command.run(job)
 

@@ -24,6 +24,7 @@ class Stream(enum.IntEnum):
     ADAPTER = 1
     EVALUATION = 2
     TUNING = 3
+    GYMNASIUM = 4
 
 
 class Outcome(NamedTuple):
@@ -49,6 +50,9 @@ class EpisodeSource(Protocol):
 
     def hear(self, outcomes: Iterable[Outcome], notes: Any = ()) -> dict[str, float]:
         """Learns how episodes ended and what rivals noted, and returns any metrics of its own."""
+
+    def forget(self) -> None:
+        """Drops all that is in flight, and keeps only `started` and `memory`."""
 
 
 def spread(numbers: np.ndarray) -> np.ndarray:
@@ -83,7 +87,7 @@ class FixedGoals:
         sampler: jax.stages.Wrapped,
         ranges: Ranges,
         seed: int,
-        stream: Stream,
+        stream: int,
         assist: Assistance = _NO_ASSISTANCE,
         curriculum_steps: int = 0,
     ) -> None:
@@ -107,6 +111,10 @@ class FixedGoals:
     def hear(self, outcomes: Iterable[Outcome], notes: Any = ()) -> dict[str, float]:
         """Outcomes change nothing here."""
         return {}
+
+    def forget(self) -> None:
+        """Episodes that were drawn ahead are drawn again."""
+        self._held = None
 
     def _bounds(self, numbers: np.ndarray, step: int) -> np.ndarray:
         fraction = min(step / self._curriculum_steps, 1.0) if self._curriculum_steps else 1.0

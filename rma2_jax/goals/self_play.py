@@ -68,6 +68,7 @@ class Record(NamedTuple):
     outputs: np.ndarray
     log_probs: np.ndarray
     reward: float = 0.0
+    alone: bool = False  # Bob was already sitting out.
 
 
 @dataclasses.dataclass
@@ -94,6 +95,11 @@ def _unstack(batch: Tree, count: int) -> list[Tree]:
     return [jax.tree.unflatten(structure, row) for row in rows]
 
 
+@functools.partial(jax.jit, static_argnums=0)
+def _rule_all(task: Playable, *turns: Any) -> referee.Ruling:
+    return jax.vmap(functools.partial(referee.rule, task))(*turns)
+
+
 def alice_sampler(task: Playable, sampler: Callable[..., Episode]) -> jax.stages.Wrapped:
     """`sampler`, with the task's own goals taken out."""
     blind = jax.vmap(functools.partial(referee.for_alice, task))
@@ -109,13 +115,19 @@ class SelfPlay:
 
     def __init__(self, task: Playable, starts: EpisodeSource, rules: Rules) -> None:
         self._starts, self._rules = starts, rules
-        self._rule = jax.jit(jax.vmap(functools.partial(referee.rule, task)))
+        self._rule = functools.partial(_rule_all, task)
+        self.forget()
+
+    def forget(self) -> None:
+        """Ends every game, unpaid."""
+        self._starts.forget()
         self._waiting: collections.deque[_Game] = collections.deque()
         self._playing: dict[int, _Game] = {}
         self._turns_begun = 0
         self._tally: dict[str, list[float]] = collections.defaultdict(list)
         self.turns: collections.deque[Record] = collections.deque(maxlen=_KEPT_TURNS)
         self.demonstrations: collections.deque[Record] = collections.deque(maxlen=_KEPT_TURNS)
+        self.latest: Record | None = None  # any turn of hers, to pad batches with
 
     @property
     def started(self) -> int:
@@ -176,6 +188,7 @@ class SelfPlay:
         for begin in range(0, len(set_goals), _RULED_AT_ONCE):
             self._judge(set_goals[begin : begin + _RULED_AT_ONCE])
         means = {f"self_play/{name}": float(np.mean(x)) for name, x in self._tally.items()}
+        means["self_play/bob_turns"] = len(self._tally["bob_success"])
         self._tally.clear()
         return means | self._starts.hear(first_goals)
 
@@ -188,7 +201,7 @@ class SelfPlay:
             if game.record is None:
                 length = self._rules.alice_steps + 1
                 blanks = (np.zeros((length, *c.shape[1:]), c.dtype) for c in columns)
-                game.record = Record._make([game.episode, *blanks, 0.0])
+                game.record = Record._make([game.episode, *blanks, 0.0, game.bob_is_out])
             for kept, column in zip(game.record[1:4], columns, strict=True):
                 kept[ages[rows]] = column[rows]
 
@@ -196,7 +209,7 @@ class SelfPlay:
         rows = [(g.episode, g.record.states[0], g.record.states[-1]) for g in games]
         rulings = jax.device_get(self._rule(*stack(rows, _RULED_AT_ONCE)))
         for game, ruling in zip(games, _unstack(rulings, len(games)), strict=True):
-            game.ruling, game.goals = ruling, game.goals + 1
+            game.ruling, game.goals, self.latest = ruling, game.goals + 1, game.record
             if game.alice == Player.ALICE:
                 self._tally["valid_goals"].append(ruling.valid)
             if game.alice == Player.ALICE and ruling.valid:

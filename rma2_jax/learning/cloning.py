@@ -17,7 +17,7 @@ class Demonstrations(NamedTuple):
 
     inputs: Tree
     actions: Array
-    real: Array  # Only the first so many are real.
+    real: Array  # [N] The others are padding.
 
 
 def abc_loss(log_ratio: Array, clip: float) -> Array:
@@ -38,13 +38,14 @@ def auxiliary_loss(
     weight: float,
     size: int,
 ) -> Callable[[Tree, Array], Array]:
-    """The weighted loss on `size` random steps, for an update that starts from `before`."""
+    """The weighted loss on `size` random real steps, for an update that starts from `before`."""
     old = policy(before, shown.inputs).log_prob(shown.actions)
+    real, count = jnp.argsort(~shown.real), shown.real.sum()
 
     def loss(params: Tree, key: Array) -> Array:
-        rows = jax.random.randint(key, (size,), 0, shown.real)
+        rows = real[jax.random.randint(key, (size,), 0, count)]
         inputs, actions = jax.tree.map(lambda column: column[rows], shown[:2])
         log_ratio = policy(params, inputs).log_prob(actions) - old[rows]
-        return weight * abc_loss(log_ratio, clip).mean()
+        return (count > 0) * weight * abc_loss(log_ratio, clip).mean()
 
     return loss

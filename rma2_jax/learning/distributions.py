@@ -15,8 +15,11 @@ class Gaussian(NamedTuple):
 
     def sample(self, key: Array, temperature: float = 1.0) -> Array:
         """A draw, with the spread multiplied by `temperature`."""
-        noise = jax.random.normal(key, self.mean.shape)
-        return self.mean + temperature * jnp.exp(self.log_std) * noise
+        return self.draw(temperature * jax.random.normal(key, self.mean.shape))
+
+    def draw(self, noise: Array) -> Array:
+        """The action for standard normal noise."""
+        return self.mean + jnp.exp(self.log_std) * noise
 
     def log_prob(self, action: Array) -> Array:
         """-Σ (½((a - μ)/σ)² + log σ + ½ log 2π)."""
@@ -39,8 +42,11 @@ class Categorical(NamedTuple):
 
     def sample(self, key: Array, temperature: float = 1.0) -> Array:
         """A draw, with the logits divided by `temperature`. At 0 it is the likeliest action."""
-        noise = jax.random.gumbel(key, self.log_probs.shape)
-        return self._levels()[jnp.argmax(self.log_probs + temperature * noise, -1)]
+        return self.draw(temperature * jax.random.gumbel(key, self.log_probs.shape))
+
+    def draw(self, noise: Array) -> Array:
+        """The action for Gumbel noise on every level."""
+        return 2 * jnp.argmax(self.log_probs + noise, -1) / (self.log_probs.shape[-1] - 1) - 1
 
     def log_prob(self, action: Array) -> Array:
         """Σ log p(a)."""

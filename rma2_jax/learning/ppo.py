@@ -17,7 +17,6 @@ from rma2_jax.learning.normalizer import Normalizer
 Tree = Any
 Auxiliary = Callable[[Tree, Array], Array]  # a loss, from the policy's parameters and a key
 _BOUND_WEIGHT = 0.01
-_METRICS = ("policy_loss", "value_loss", "entropy", "bound_loss", "kl", "clip_fraction", "first_kl")
 
 
 class Batch(NamedTuple):
@@ -66,6 +65,7 @@ class Ppo:
     entropy_weight: float
     max_kl: float  # A minibatch on which the policy has already moved further is skipped.
     max_grad_norm: float = 0.5
+    spread: Callable[[Tree], Tree] = lambda rows: rows  # shards a minibatch over devices
 
     @property
     def _optimizer(self) -> optax.GradientTransformation:
@@ -90,30 +90,31 @@ class Ppo:
         order_key, key = jax.random.split(key)
         minibatches, count = self._shuffle(order_key, samples.valid)
 
-        def descend(step: Array, state: State) -> tuple[State, dict[str, Array]]:
-            def loss(params: Tree) -> tuple[Array, dict[str, Array]]:
-                rows = minibatches[step // count, step % count]
-                total, terms = self._loss(params, jax.tree.map(lambda x: x[rows], samples), clip)
-                if auxiliary:
-                    extra = auxiliary(params["policy"], jax.random.fold_in(key, step))
-                    return total + extra, terms | {"auxiliary_loss": extra}
-                return total, terms
+        def loss(params: Tree, step: Array) -> tuple[Array, dict[str, Array]]:
+            rows = minibatches[step // count, step % count]
+            minibatch = self.spread(jax.tree.map(lambda x: x[rows], samples))
+            total, terms = self._loss(params, minibatch, clip)
+            if auxiliary:
+                extra = auxiliary(params["policy"], jax.random.fold_in(key, step))
+                return total + extra, terms | {"auxiliary_loss": extra}
+            return total, terms
 
-            grads, metrics = jax.grad(loss, has_aux=True)(state.params)
-            steps, optimizer = self._optimizer.update(grads, state.optimizer)
-            size = jnp.where(metrics["kl"] > self.max_kl, 0.0, rate)
-            params = jax.tree.map(lambda p, step: p - size * step, state.params, steps)
-            metrics["first_kl"] = (step == 0) * metrics["kl"] * self.epochs * count
-            return State(params, optimizer, returns), metrics
+        def descend(step: Array, carried: Tree) -> Tree:
+            params, optimizer, records = carried
+            grads, terms = jax.grad(loss, has_aux=True)(params, step)
+            moves, optimizer = self._optimizer.update(grads, optimizer)
+            size = jnp.where(terms["kl"] > self.max_kl, 0.0, rate)
+            params = jax.tree.map(lambda p, move: p - size * move, params, moves)
+            return params, optimizer, {k: records[k].at[step].set(v) for k, v in terms.items()}
 
-        def add_up(step: Array, carried: Tree) -> Tree:
-            state, metrics = descend(step, carried[0])
-            shares = {name: value / (self.epochs * count) for name, value in metrics.items()}
-            return state, {name: carried[1][name] + share for name, share in shares.items()}
-
-        means = dict.fromkeys(_METRICS + ("auxiliary_loss",) * bool(auxiliary), jnp.zeros(()))
-        state, means = jax.lax.fori_loop(0, self.epochs * count, add_up, (state, means))
-        return state, means | {"explained_variance": explained, "learning_rate": rate}
+        names = jax.eval_shape(loss, state.params, 0)[1]
+        records = dict.fromkeys(names, jnp.zeros(self.epochs * minibatches.shape[1]))
+        params, optimizer, records = jax.lax.fori_loop(
+            0, self.epochs * count, descend, (state.params, state.optimizer, records)
+        )
+        metrics = {name: terms.sum() / (self.epochs * count) for name, terms in records.items()}
+        others = {"first_kl": records["kl"][0], "explained_variance": explained}
+        return State(params, optimizer, returns), metrics | others | {"learning_rate": rate}
 
     def _shuffle(self, key: Array, valid: Array) -> tuple[Array, Array]:
         """Rows [epochs, minibatches, size] with the valid ones first, and how many they fill."""

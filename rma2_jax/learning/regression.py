@@ -20,6 +20,10 @@ class Replay:
         self._capacity, self._added = capacity, 0
         self._rows: Tree = None
 
+    def clear(self) -> None:
+        """Forgets every sample."""
+        self._added = 0
+
     def add(self, samples: Tree) -> None:
         """Stores samples [N, ...] over the oldest ones."""
         if self._rows is None:

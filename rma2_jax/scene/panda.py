@@ -93,7 +93,12 @@ FINGER_BOXES = (
 FINGER_FRICTION = 2.0
 FINGER_PATCH_RADIUS = 0.1
 
-NUM_JOINTS = len(ARM) + 2
+JOINT_NAMES = (
+    *(f"panda_joint{n}" for n in range(1, 8)),
+    "panda_finger_joint1",
+    "panda_finger_joint2",
+)
+NUM_JOINTS = len(JOINT_NAMES)
 DRIVE_STIFFNESS = 1000.0
 DRIVE_DAMPING = 100.0
 DRIVE_FORCE_LIMIT = 100.0

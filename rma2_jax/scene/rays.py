@@ -20,6 +20,10 @@ class RayCaster:
         flat, shape = _flatten(origins, directions)
         return self._scene.run(*flat, query="DISTANCE").reshape(shape[:-1])
 
+    def faces(self, origins: np.ndarray, directions: np.ndarray) -> np.ndarray:
+        """The number of the face that each of the rays [N, 3] hits, or -1."""
+        return self._scene.run(*_flatten(origins, directions)[0])
+
     def hits(self, origins: np.ndarray, directions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The distances, and the unit normal of each face that was hit."""
         flat, shape = _flatten(origins, directions)

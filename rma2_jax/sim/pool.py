@@ -18,7 +18,8 @@ from rma2_jax.errors import WorkerError
 from rma2_jax.scene.episode import Array
 from rma2_jax.sim.protocol import READY, RESET, STEP
 
-TIMEOUT = 120.0
+_START_SECONDS = 120.0
+_SECONDS, _SECONDS_PER_ENV = 20.0, 0.1  # for any other answer
 _PACKAGE_PARENT = Path(__file__).parents[2]
 
 
@@ -36,7 +37,8 @@ class _Worker:
     ) -> None:
         self._index, self._log = index, tempfile.TemporaryFile()  # noqa: SIM115
         self.socket, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
-        self.socket.settimeout(timeout)
+        self._timeout = timeout
+        self.socket.settimeout(max(timeout, _START_SECONDS))
         self.pending = collections.deque([READY])
         with theirs, tempfile.TemporaryFile("w+") as message:
             message.write(setup)
@@ -61,7 +63,8 @@ class _Worker:
         """Until the oldest pending command is done."""
         try:
             if self.socket.recv(2):
-                self.pending.popleft()
+                if self.pending.popleft() == READY:
+                    self.socket.settimeout(self._timeout)
                 return
         except TimeoutError:
             self._fail(f"gave no answer for {self.socket.gettimeout():g} s")
@@ -74,7 +77,7 @@ class _Worker:
         self._log.seek(0)
         last_words = self._log.read().decode(errors="replace").strip().splitlines()[-1:]
         name = f"simulator worker {self._index} (pid {self.process.pid})"
-        raise WorkerError(": ".join([f"{name} {what}", *last_words]))
+        raise WorkerError(": ".join([f"{name} {what}", *last_words]), self.process.pid)
 
     def close(self) -> None:
         self.process.kill()
@@ -90,7 +93,8 @@ class Pool:
     can simulate one while the caller thinks about another. Each lane is `parts` pieces of work, and
     all pieces are dealt to the workers in turn. With `num_workers` 0 there is one per usable core.
 
-    Commands take effect in order. A worker that is silent for `timeout` seconds counts as dead.
+    Commands take effect in order. A worker that is silent for `timeout` seconds counts as dead. By
+    default that is 20, and more the more environments it has.
     """
 
     def __init__(
@@ -101,10 +105,11 @@ class Pool:
         shape: tuple[int, int],
         parts: int,
         num_workers: int,
-        timeout: float = TIMEOUT,
+        timeout: float = 0,
     ) -> None:
         self.lanes, self.num_envs = shape
         count = min(num_workers or len(os.sched_getaffinity(0)), self.lanes * parts)
+        timeout = timeout or _SECONDS + _SECONDS_PER_ENV * self.lanes * self.num_envs / count
         # The file has no name, so it goes when the last process that maps it does.
         with os.fdopen(os.memfd_create("rma2"), "wb") as memory:
             memory.truncate(self.lanes * self.num_envs * record.itemsize)
@@ -121,6 +126,10 @@ class Pool:
     def pids(self) -> list[int]:
         """The workers' process ids."""
         return [worker.process.pid for worker in self._workers]
+
+    def busy(self, pid: int) -> np.ndarray:
+        """Which environments [lanes, B] a worker is at, or was at when it ended."""
+        return self._records["busy"] == pid
 
     def _send(self, kind: bytes, lane: int, **fields: Array) -> None:
         """Writes the fields of a lane's records, and returns without waiting for the workers."""
@@ -143,7 +152,7 @@ class Pool:
                     worker.wait()
 
     def close(self) -> None:
-        """Ends the workers."""
+        """Ends the workers. Closing twice does no harm."""
         for worker in self._workers:
             worker.close()
 

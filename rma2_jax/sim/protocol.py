@@ -11,7 +11,7 @@ from rma2_jax.scene.episode import state_width
 ENVS_PER_SCENE = 8
 
 # A command is two bytes, its kind and its lane. The worker echoes it when it is done.
-READY, STEP, RESET = b"0", b"s", b"r"
+READY, STEP, RESET, REBUILD, REWEIGH = b"0", b"s", b"r", b"b", b"w"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -79,7 +79,10 @@ class Setup:
                 # Read by a step.
                 ("targets", "f4", (panda.NUM_JOINTS,)),
                 ("forces", "f4", (k, 3)),
-                # Written by both.
+                # Read by a reweighing.
+                ("factor", "f4"),
+                # Written by the worker. While it is at this environment, `busy` is its pid.
+                ("busy", "i4"),
                 ("state", "f4", (state_width(k),)),
                 ("depth", "f4", (pixels, pixels)),
             ]

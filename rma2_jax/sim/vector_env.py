@@ -7,7 +7,7 @@ import numpy as np
 
 from rma2_jax.scene.episode import Array, Episode
 from rma2_jax.sim import protocol
-from rma2_jax.sim.pool import TIMEOUT, Pool
+from rma2_jax.sim.pool import Pool
 
 _WORKER = (sys.executable, "-W", "ignore", "-m", "rma2_jax.sim.worker")
 
@@ -26,9 +26,7 @@ class VectorEnv(Pool):
     call is about one lane, of `num_envs` environments.
     """
 
-    def __init__(
-        self, setup: protocol.Setup, num_workers: int = 0, timeout: float = TIMEOUT
-    ) -> None:
+    def __init__(self, setup: protocol.Setup, num_workers: int = 0, timeout: float = 0) -> None:
         shape, scenes = (setup.lanes, setup.num_envs), setup.num_scenes
         super().__init__(
             _WORKER, setup.to_json(), setup.record, shape, scenes, num_workers, timeout
@@ -42,6 +40,15 @@ class VectorEnv(Pool):
     def step(self, targets: np.ndarray, forces: np.ndarray, lane: int = 0) -> None:
         """Holds joint `targets` [B, 9] and `forces` [B, K, 3] on the bodies for one step."""
         self._send(protocol.STEP, lane, targets=targets, forces=forces)
+
+    def reweigh(self, factors: np.ndarray, lane: int = 0) -> None:
+        """Multiplies the masses of each environment's bodies by `factors` [B], in mid-episode."""
+        self._send(protocol.REWEIGH, lane, factor=factors)
+
+    def rebuild(self) -> None:
+        """Makes every lane's scenes anew, as they were before the first reset."""
+        for lane in range(self.lanes):
+            self._send(protocol.REBUILD, lane)
 
     def read(self, lane: int = 0) -> Reading:
         """The state once everything asked for has happened."""

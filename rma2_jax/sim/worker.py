@@ -18,15 +18,27 @@ def serve(socket: int, memory: int, index: int, count: int) -> None:
     """Answers commands until there are no more."""
     setup = protocol.Setup.from_json(sys.stdin.read())
     lanes = np.frombuffer(mmap.mmap(memory, 0), setup.record).reshape(setup.lanes, -1)
-    worlds: list[list[World]] = [[] for _ in lanes]
-    for number in range(index, setup.lanes * setup.num_scenes, count):
-        lane, scene = divmod(number, setup.num_scenes)
-        worlds[lane].append(World(setup, lanes[lane, scene :: setup.num_scenes]))
-    handlers = {protocol.STEP: World.step, protocol.RESET: World.reset}
+
+    def build(lane: int) -> list[World]:
+        first = (index - lane * setup.num_scenes) % count
+        scenes = range(first, setup.num_scenes, count)
+        return [World(setup, lanes[lane, scene :: setup.num_scenes]) for scene in scenes]
+
+    worlds = [build(lane) for lane in range(setup.lanes)]
+    handlers = {
+        protocol.STEP: World.step,
+        protocol.RESET: World.reset,
+        protocol.REWEIGH: World.reweigh,
+    }
     os.write(socket, protocol.READY)
     while command := os.read(socket, 2):
-        for world in worlds[command[1]]:
-            handlers[command[:1]](world)
+        kind, lane = command[:1], command[1]
+        if kind == protocol.REBUILD:
+            worlds[lane].clear()
+            worlds[lane] = build(lane)
+        else:
+            for world in worlds[lane]:
+                handlers[kind](world)
         os.write(socket, command)
 
 

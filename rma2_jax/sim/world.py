@@ -1,6 +1,7 @@
 """One PhysX scene that holds several environments side by side."""
 
 import functools
+import os
 from pathlib import Path
 
 import numpy as np
@@ -25,6 +26,7 @@ _ALL_GROUPS = 0xFFFFFFFF
 _JOINT_TO_CONTACT = np.array([[1, -1, -1], [-1, 1, -1]], np.float32)
 _NO_TORQUE = np.zeros(3, np.float32)
 _UNTOUCHED = np.zeros(6, np.float32)
+_PID = os.getpid()
 _AT_REST = np.zeros(panda.NUM_JOINTS, np.float32)
 
 _drive = physx.PhysxArticulationJoint.set_drive_target
@@ -79,6 +81,7 @@ class World:
         """Starts the episodes of the records that ask for it, and reports their state."""
         fields, state = self._fields, self._state
         for index in fields["reset"].nonzero()[0].tolist():
+            fields["busy"][index] = _PID
             self._replace_bodies(index)
             cell, joints = self._cells[index], fields["joints"][index]
             cell.robot.qpos, cell.robot.qvel = joints, _AT_REST
@@ -87,6 +90,14 @@ class World:
             state.body_poses[index, :, :3] -= cell.origin
             if self._setup.depth:
                 self._render(index)
+            fields["busy"][index] = 0
+
+    def reweigh(self) -> None:
+        """Multiplies the mass and inertia of the moving bodies. Their motion stays."""
+        for cell, factor in zip(self._cells, self._fields["factor"].tolist(), strict=True):
+            for part in (body.component for body in cell.bodies):
+                if factor != 1 and isinstance(part, physx.PhysxRigidBodyComponent):
+                    part.mass, part.inertia = factor * part.mass, factor * part.inertia
 
     def _replace_bodies(self, index: int) -> None:
         cell = self._cells[index]
@@ -112,6 +123,7 @@ class World:
 
     def step(self) -> None:
         """Advances every environment by one control step, and reports its state."""
+        self._fields["busy"].fill(_PID)
         list(map(_drive, self._joints, self._fields["targets"].ravel().tolist()))
         pushes = [
             functools.partial(
@@ -129,6 +141,7 @@ class World:
         if self._setup.depth:
             for index in range(len(self._cells)):
                 self._render(index)
+        self._fields["busy"].fill(0)
 
     def _report(self) -> None:
         parts: list[np.ndarray] = []  # In the order of `unpack_state`.

@@ -19,6 +19,7 @@ class Entry(NamedTuple):
     build: Callable[[Sequence[Any], Options], Task]
     catalogue: object_sets.Catalogue
     ranges: str = "test"
+    is_own: bool = False  # It is a user's.
 
 
 TASKS = {

@@ -2,14 +2,14 @@
 
 import abc
 from collections.abc import Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
 from rma2_jax.scene import panda
-from rma2_jax.scene.episode import Bodies, Episode, Noise, RawState
+from rma2_jax.scene.episode import ABSENT, Bodies, Episode, Noise, RawState
 from rma2_jax.scene.model import Model
 from rma2_jax.tasks import controller
 
@@ -19,7 +19,7 @@ Observation = dict[str, Array]
 _TABLE_MARGIN = 0.06
 
 # The observation groups that a real robot has. The others exist only in simulation.
-DEPLOYABLE_GROUPS = ("agent", "object", "goal", "depth")
+DEPLOYABLE_GROUPS = ("agent", "object", "goal", "present", "depth")
 
 
 class Physics(NamedTuple):
@@ -50,6 +50,7 @@ class Assistance(NamedTuple):
 
     held: float = 0.0
     scattered: float = 0.0
+    loose: float = 0.0  # The share in which `rearrange` forgives more than 0.2 rad.
     difficulty: Difficulty = Difficulty()
 
     @property
@@ -94,14 +95,30 @@ class Area(NamedTuple):
         return ((points >= low) & (points <= high)).all(-1)
 
 
+class Markers(NamedTuple):
+    """How a picture shows the goal, with one row for each body."""
+
+    poses: Array  # [K, 7]
+    radii: Array  # [K] of a ball there. 0 draws the body itself, and less draws nothing.
+
+    @classmethod
+    def ball(cls, position: Array, radius: float) -> "Markers":
+        """For a task with one body, which must come within `radius` of a point."""
+        return cls(jnp.append(position, jnp.eye(4)[0])[None], jnp.full(1, radius))
+
+
 class Task(abc.ABC):
     """Starts, observations, reward and success."""
 
-    models: Sequence[Model]  # the object set
+    models: Sequence[Any]  # the object set
+    legend: ClassVar[dict[str, str]] = {}  # What it adds to, or changes in, `gripper.LEGEND`.
     top_friction = 1.1  # of the training range
     action_size = controller.ACTION_SIZE
     control_hz = panda.CONTROL_HZ
     ends_at_success = False  # Otherwise success is a state to stay in, and goes on paying.
+
+    def __init__(self, models: Sequence[Model], options: Options) -> None:
+        self.models = models
 
     @abc.abstractmethod
     def sample(self, key: Array, model: Array, physics: Physics, assist: Assistance) -> Episode:
@@ -122,9 +139,23 @@ class Task(abc.ABC):
     def success(self, episode: Episode, state: RawState) -> Array:
         """Whether `state` solves the episode."""
 
-    @abc.abstractmethod
     def masses(self, episode: Episode) -> Array:
-        """The bodies' masses [K]."""
+        """The bodies' masses [K]. A fixed or absent one has none."""
+        bodies, volumes = episode.bodies, jnp.array([m.geometry.volume for m in self.models])
+        return (
+            (bodies.model != ABSENT)
+            * bodies.density
+            * volumes[bodies.model]
+            * bodies.scale.prod(-1)
+        )
+
+    def markers(self, episode: Episode) -> Markers:
+        """By default a picture shows no goal."""
+        return Markers(episode.bodies.pose, jnp.full(len(episode.bodies.pose), -1.0))
+
+    def protocol(self) -> dict[str, Any]:
+        """What an evaluation's report must say of this task, beyond its name."""
+        return {}
 
     def scores(self, episode: Episode, state: RawState) -> dict[str, Array]:
         """Further terms, each of which pays by how much a step has raised it."""

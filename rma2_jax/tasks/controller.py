@@ -19,6 +19,7 @@ _MAX_ROTATION = 0.1
 _FINGER_TARGETS = (-0.01, panda.FINGER_TRAVEL)
 _DAMPING = 0.03
 _LEVEL_TRANSLATION, _LEVEL_ROTATION = 0.08, 0.5
+_KEPT_PITCH = 0.6  # The rest springs back, or an exploring gripper would wander onto its side.
 _SHUT, _WIDE = 0.035, 0.05  # The second is past the stop, so that they are open within a step.
 _LEVEL_LIMITS = np.array([(-1.8, -1.2), (2.9, 1.2)], np.float32)  # of yaw and pitch
 _LOWER, _UPPER = np.array([link.limits for link in panda.ARM], np.float32).T
@@ -31,9 +32,8 @@ def _turn(x: Array, y: Array, angle: Array | float) -> tuple[Array, Array]:
     return cos * x + sin * y, cos * y - sin * x
 
 
-@jax.jit  # Traced once, however often a task asks.
-def kinematics(joints: Array) -> tuple[Frame, Array]:
-    """The TCP's frame, and the Jacobian [6, 7] of its linear and angular velocity in the world."""
+def link_frames(joints: Array) -> Array:
+    """Each arm link's position and its three axes, as [7, 4, 3]."""
 
     def link(parent: Frame, row: Sequence[Array]) -> tuple[Frame, Array]:
         origin, twist, angle = row
@@ -45,7 +45,13 @@ def kinematics(joints: Array) -> tuple[Frame, Array]:
     base = Frame(jnp.array(panda.BASE_POSITION), jnp.eye(3))
     rows = jnp.asarray(_ORIGINS), jnp.asarray(_TWISTS), joints[:7]
     # With one output, the loop is the same for every caller, and XLA runs it once for them all.
-    links = jax.lax.scan(link, base, rows)[1]
+    return jax.lax.scan(link, base, rows)[1]
+
+
+@jax.jit  # Traced once, however often a task asks.
+def kinematics(joints: Array) -> tuple[Frame, Array]:
+    """The TCP's frame, and the Jacobian [6, 7] of its linear and angular velocity in the world."""
+    links = link_frames(joints)
     positions, axes, (origin, x, y, z) = links[:, 0], links[:, 3], links[-1]
     position = origin + (panda.HAND_OFFSET + panda.TCP_OFFSET) * z
     jacobian = jnp.concatenate([jnp.cross(axes, position - positions), axes], -1).T
@@ -116,7 +122,9 @@ def level_targets(joints: Array, action: Array, low: Array, high: Array) -> Arra
     tcp = tcp_frame(joints)
     yaw, pitch = level_angles(tcp)
     position = tcp.position + frames.rotate(frames.yaw(yaw), _LEVEL_TRANSLATION * action[:3])
-    angles = jnp.clip(jnp.array([yaw, pitch]) + _LEVEL_ROTATION * action[3:5], *_LEVEL_LIMITS)
+    angles = jnp.clip(
+        jnp.array([yaw, _KEPT_PITCH * pitch]) + _LEVEL_ROTATION * action[3:5], *_LEVEL_LIMITS
+    )
     arm = inverse_kinematics(joints, level_frame(jnp.clip(position, low, high), *angles), 2)
     squeezes = action[5] < jnp.where(joints[7:].mean() < _SHUT, 0.5, -0.1)
     return jnp.append(arm, jnp.full(2, jnp.where(squeezes, _FINGER_TARGETS[0], _WIDE)))

@@ -1,7 +1,7 @@
 """Faucet turning: turn one handle through nine tenths of its range."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -100,6 +100,11 @@ def _near(point: Array, cloud: Array, reach: Array, wide: Array, draws: Array) -
 class Faucet(base.Task):
     """ManiSkill's `TurnFaucet`. The one body stands for the handle that must be turned."""
 
+    legend: ClassVar = {
+        "object": "offset(handle - TCP) 6, the position of the handle's centre of mass 3",
+        "goal": "the angle to turn it by 1",
+    }
+
     def __init__(self, models: Sequence[MechanismModel], reward: str = "shaped") -> None:
         self.models = models
         self._terms = {"shaped": _shaped_terms, "paper": _paper_terms}[reward]
@@ -180,6 +185,16 @@ class Faucet(base.Task):
     def masses(self, episode: Episode) -> Array:
         """The handle's mass, as a vector of one."""
         return episode.goal.mass[None]
+
+    def markers(self, episode: Episode) -> base.Markers:
+        """The handle, at its target angle."""
+        handle, foot = episode.goal, episode.bodies.pose[0]
+        turn = frames.quaternion(handle.target * handle.axis)
+        centre = handle.centre + handle.pivot - frames.rotate(turn, handle.pivot)
+        pose = jnp.append(
+            foot[:3] + frames.rotate(foot[3:], centre), frames.compose(foot[3:], turn)
+        )
+        return base.Markers(pose[None], jnp.zeros(1))
 
     def rewards(self, episode: Episode, state: RawState) -> dict[str, Array]:
         """Success pays 1, in place of the terms that lead to it."""

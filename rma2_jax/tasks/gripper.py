@@ -21,6 +21,17 @@ _DIRECTIONS = np.array(
     + [(0, 0, 1), (0.7, 0, 0.7), (-0.7, 0, 0.7), (0, 0.7, 0.7), (0, -0.7, 0.7)],
     np.float32,
 )
+# What an export says of the groups and the action. A number is a count of entries.
+LEGEND = {
+    "agent": "joint positions 9, joint velocities 9, the TCP's position 3, its x, y and z axes 9, "
+    "its linear and angular velocity in its own frame 6",
+    "offset": "offset(d) is d in the TCP's frame 3, then tanh(20 times that) 3",
+    "depth": "32 x 32 x 2 from the wrist camera's z-depth d: log(0.15 / min(d, 0.5)), then "
+    "tanh(40 h) for the height h of the point seen, or 0 where d is 1 or more",
+    "action": "in the TCP's frame: a translation 3 in units of 0.1 m, a rotation vector 3 in units "
+    "of 0.1 rad and of length at most 1, then each finger's target 1, from -0.01 m at -1 to 0.04 m "
+    "at 1. This is ManiSkill's pd_ee_delta_pose",
+}
 
 
 def is_grasping(state: RawState, degrees: float) -> Array:

@@ -1,7 +1,7 @@
 """Peg insertion: pick up a square peg, and push it sideways into a hole 3 mm wider all round."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -107,6 +107,12 @@ class Peg(base.Task):
     """ManiSkill's `PegInsertionSide`. The peg is body 0, and the block is four fixed boxes."""
 
     top_friction = 1.5
+    legend: ClassVar = {
+        "object": "offset(peg - TCP) 6, the peg's centre in the hole's frame 3, its height 1",
+        "goal": "offset(hole - TCP) 6, the hole's inward axis a in the TCP's frame 3, "
+        "tanh(10 a_yz) 2, the TCP's position p in the hole's frame 3, tanh(60 p_yz) 2, "
+        "tanh(15 p_yz) 2, the hole's height 1, the peg's half width 1",
+    }
 
     def __init__(self, models: Sequence[Model], reward: str = "shaped") -> None:
         self.models = models
@@ -195,9 +201,13 @@ class Peg(base.Task):
             & (fit.direction[0] > 0.9)
         )
 
-    def masses(self, episode: Episode) -> Array:
-        """Only the peg has one."""
-        return jnp.zeros(5).at[0].set(episode.goal.mass)
+    def markers(self, episode: Episode) -> base.Markers:
+        """The peg, with its tip at the hole's centre."""
+        goal = episode.goal
+        pose = jnp.append(
+            goal.position - goal.half_length * goal.hole.axes[0], frames.yaw(goal.yaw)
+        )
+        return base.Markers(episode.bodies.pose.at[0].set(pose), jnp.full(5, -1.0).at[0].set(0))
 
     def rewards(self, episode: Episode, state: RawState) -> dict[str, Array]:
         """Success pays 1, in place of the terms that lead to it."""

@@ -1,7 +1,7 @@
 """Pick and place: bring an object's centre of mass to a point, and hold still."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -67,6 +67,10 @@ class Pick(base.Playable):
     """ManiSkill's `PickCube` for the cube, and its `PickSingle` for every other object set."""
 
     area = base.Area((0.0, 0.0), (0.2, 0.25), 0.6)  # for Alice: it holds every fixed goal
+    legend: ClassVar = {
+        "object": "offset(object - TCP) 6, offset(goal - object) 6, the object's height 1",
+        "goal": "offset(goal - TCP) 6",
+    }
 
     def __init__(self, models: Sequence[ObjectModel], reward: str = "shaped") -> None:
         self.models = models
@@ -162,9 +166,9 @@ class Pick(base.Playable):
         """The object's, as a set of one."""
         return episode.goal.outline[None]
 
-    def masses(self, episode: Episode) -> Array:
-        """The object's mass, as a vector of one."""
-        return episode.goal.mass[None]
+    def markers(self, episode: Episode) -> base.Markers:
+        """The ball that the object's centre must be in."""
+        return base.Markers.ball(episode.goal.position, GOAL_RADIUS)
 
     def rewards(self, episode: Episode, state: RawState) -> dict[str, Array]:
         """Success pays 1, in place of the terms that lead to it."""

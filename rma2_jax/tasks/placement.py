@@ -40,20 +40,21 @@ class Targets(NamedTuple):
     poses: Array  # [K, 7]
     kinds: Array  # [K] Objects of one kind may take each other's places.
     symmetries: Array  # [K] a `Symmetry`
-    turn_weights: Array  # [K] multiplies the error in rotation
+    turn_weights: Array  # [K] multiplies the error in rotation when it is judged
 
 
 class Fit(NamedTuple):
     """What each object has still to do, in the world's frame."""
 
     offsets: Array  # [K, 3]
-    turns: Array  # [K, 3] rotation vectors, weighted
+    turns: Array  # [K, 3] rotation vectors, or zeros where rotation has no weight
+    errors: Array  # [K] their weighted lengths
 
     @property
     def placed(self) -> Array:
         """Whether each is within both tolerances."""
         near = frames.norm(self.offsets) <= POSITION_TOLERANCE
-        return near & (frames.norm(self.turns) <= ANGLE_TOLERANCE)
+        return near & (self.errors <= ANGLE_TOLERANCE)
 
 
 def assign(positions: Array, targets: Targets) -> Array:
@@ -80,4 +81,5 @@ def fit(poses: Array, targets: Targets) -> Fit:
     """Compares objects' poses [K, 7] with their targets."""
     wanted = targets.poses[assign(poses[:, :3], targets)]
     turns = jax.vmap(turn_between)(poses[:, 3:], wanted[:, 3:], targets.symmetries)
-    return Fit(wanted[:, :3] - poses[:, :3], targets.turn_weights[:, None] * turns)
+    offsets, weights = wanted[:, :3] - poses[:, :3], targets.turn_weights
+    return Fit(offsets, (weights > 0)[:, None] * turns, weights * frames.norm(turns))

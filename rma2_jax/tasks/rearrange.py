@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,7 +14,16 @@ from rma2_jax.scene.arrangements import ARRANGEMENTS, Symmetry, pieces_of
 from rma2_jax.scene.episode import ABSENT, Bodies, Episode, RawState
 from rma2_jax.scene.model import Grasps, ObjectModel
 from rma2_jax.tasks import controller, frames, gripper, layouts, placement, starts
-from rma2_jax.tasks.base import Area, Assistance, Observation, Options, Physics, Playable, choose
+from rma2_jax.tasks.base import (
+    Area,
+    Assistance,
+    Markers,
+    Observation,
+    Options,
+    Physics,
+    Playable,
+    choose,
+)
 from rma2_jax.tasks.frames import Frame
 
 SUCCESS_REWARD = 5.0
@@ -29,7 +38,7 @@ class Goal(NamedTuple):
     """Where the objects must go, and what is known of them at this episode's scale."""
 
     targets: placement.Targets
-    masses: Array  # [K]
+    mass: Array  # [K]
     outlines: Array  # [K, N, 3]
 
 
@@ -63,6 +72,16 @@ class Rearrange(Playable):
 
     action_size, ends_at_success = controller.LEVEL_ACTION_SIZE, True
     control_hz = 10  # Sparse rewards are found sooner in fewer, longer steps.
+    legend: ClassVar = {
+        "agent": gripper.LEGEND["agent"] + ", the gripper's yaw and pitch 2",
+        "action": "a translation 3 along the gripper's heading, to its left and up, in units of "
+        "0.08 m; changes of yaw and pitch 2 in units of 0.5 rad; the fingers 1, which squeeze "
+        "below -0.1 if each is 0.035 m open or more, and below 0.5 if not",
+        "present": "1 for each row that is an object, and 0 for padding",
+        "object": "a row for each object, as Rearrange.observe lays it out",
+        "goal": "a row for each object: 5 d and tanh(25 d) for d = goal - TCP in the frame of the "
+        "gripper's heading 6, 8 times the goal's height 1",
+    }
 
     def __init__(self, models: Sequence[ObjectModel], options: Options) -> None:
         self.models, self._options = models, options
@@ -77,7 +96,7 @@ class Rearrange(Playable):
         """The objects lie apart in the area. The first is of `model`, and the others of any."""
         options, index = self._options, jnp.arange(self._options.most)
         seed, start_key, goal_key, hand_key, key = jax.random.split(key, 5)
-        (many, *_), others, rests = jax.random.uniform(key, (3, options.most))
+        (many, *_), others, rests, (loose, *_) = jax.random.uniform(key, (4, options.most))
         present = index < options.least + (many * (options.most - options.least + 1)).astype(int)
         models = (others * len(self.models)).astype(int).at[0].set(model)
         shape = jax.tree.map(
@@ -109,8 +128,11 @@ class Rearrange(Playable):
             poses,
             jnp.zeros_like(index),
         )
+        # A loose goal's tolerance is spread evenly in its logarithm, up to half a turn.
+        slack = jnp.maximum(1 - loose / (assist.loose + 1e-9), 0)
+        weight = self._turn_weight * (placement.ANGLE_TOLERANCE / np.pi) ** slack
         goal = Goal(
-            targets._replace(turn_weights=self._turn_weight * targets.turn_weights),
+            targets._replace(turn_weights=weight * targets.turn_weights),
             present * density * shape.volume * physics.scale**3,
             objects.outlines,
         )
@@ -131,7 +153,7 @@ class Rearrange(Playable):
         """
         key, joint_key = jax.random.split(key)
         draws = jax.random.uniform(key, (6, 3))
-        (x, y, turn), (rise, kind, lean), (beside, *_) = draws[3:]
+        (x, y, turn), (rise, kind, lean), (beside, away, _) = draws[3:]
         spread = 2 * jnp.array([x, y]) - 1
         anywhere = jnp.array(self.area.centre) + jnp.array(self.area.half_size) * spread
         top = (objects.present * (poses[:, 2] + objects.extents(objects.resting)[2])).max()
@@ -157,7 +179,13 @@ class Rearrange(Playable):
         )
         pitch = self._turn_weight * _MOST_LEAN * (2 * lean - 1)
         yaw, _ = controller.level_angles(held.tcp)
-        held = held._replace(tcp=controller.level_frame(held.tcp.position, yaw, pitch))
+        # Over an object that is on the table, the open gripper may have some way still to go.
+        way = (held.pose[2] <= down) * jnp.maximum(2 * away - 0.6, 0)
+        position = held.tcp.position + way * jnp.append(0.005 * spread, 0.035)
+        held = held._replace(
+            tcp=controller.level_frame(position, yaw, pitch),
+            opening=jnp.where(way > 0, opening, held.opening),
+        )
 
         start = choose((kind < assist.held) & held.usable, held, above)
         joints, pose = starts.begin(joint_key, _HOME, opening, poses[0], start, start.usable)
@@ -165,7 +193,7 @@ class Rearrange(Playable):
 
     def action(self, output: Array) -> Array:
         """Gentler near zero. The wrist keeps still if goals have no orientation."""
-        output = jnp.clip(output, -1.0, 1.0).at[3:5].multiply(self._turn_weight)
+        output = jnp.clip(output, -1.0, 1.0) * np.array([1, 1, 1, *[self._turn_weight] * 2, 1])
         return output * (0.15 + 0.85 * abs(output))
 
     def joint_targets(self, joints: Array, action: Array) -> Array:
@@ -211,10 +239,12 @@ class Rearrange(Playable):
             "privileged": jnp.hstack(
                 [
                     *(episode.bodies.scale[0, 0], episode.bodies.friction[0]),
-                    feel[-1] * jnp.sqrt((touched * goal.masses).sum()),
+                    feel[-1] * jnp.sqrt((touched * goal.mass).sum()),
                 ]
             ),
-            "progress": (present & ~self.placed(episode, state)).sum(keepdims=True) / 2,
+            "progress": jnp.hstack(
+                [(present & ~self.placed(episode, state)).sum() / 2, goal.targets.turn_weights[0]]
+            ),
         }
 
     def placed(self, episode: Episode, state: RawState) -> Array:
@@ -233,9 +263,20 @@ class Rearrange(Playable):
         """An object earns 1 when it becomes placed, and loses it when it leaves."""
         return {"placed": self.placed(episode, state).sum(dtype=float)}
 
-    def masses(self, episode: Episode) -> Array:
-        """An absent object has none."""
-        return episode.goal.masses
+    def markers(self, episode: Episode) -> Markers:
+        """Each object at its goal, or a ball if only its position counts."""
+        radius = 0.0 if self._options.turns else placement.POSITION_TOLERANCE
+        return Markers(episode.goal.targets.poses, jnp.where(_present(episode), radius, -1.0))
+
+    def protocol(self) -> dict[str, Any]:
+        """The area and the tolerances."""
+        return {
+            "num_objects": self._options.most,
+            "area": [round(2 * half, 3) for half in self.area.half_size] + [self.area.height],
+            "position_tolerance": placement.POSITION_TOLERANCE,
+            "angle_tolerance": placement.ANGLE_TOLERANCE if self._options.turns else None,
+            "control_hz": self.control_hz,
+        }
 
     def outlines(self, episode: Episode) -> Array:
         """As the episode holds them."""
@@ -244,7 +285,7 @@ class Rearrange(Playable):
     def with_goal(self, episode: Episode, poses: Array) -> Episode:
         """Each object must go to its own pose, and no other rotation counts as the same."""
         index = jnp.arange(len(poses))
-        weights = jnp.full(len(poses), self._turn_weight)
+        weights = episode.goal.targets.turn_weights
         targets = placement.Targets(poses, index, jnp.zeros_like(index), weights)
         return episode._replace(goal=episode.goal._replace(targets=targets))
 

@@ -30,7 +30,9 @@ class Weights(NamedTuple):
 
     def normalize(self, observation: Observation) -> Observation:
         """The networks' inputs. Identity, depth and sets pass unchanged."""
-        return observation | {g: n.normalize(observation[g]) for g, n in self.normalizers.items()}
+        return observation | {
+            g: n.normalize(observation[g]) for g, n in self.normalizers.items() if g in observation
+        }
 
 
 class Decision(NamedTuple):
@@ -158,6 +160,21 @@ class Agent:
         temperature: float,
     ) -> Decision:
         """Acts on the z that `latent` names, with the action noise multiplied by `temperature`."""
+        inputs, history, distribution = self.consider(
+            weights, observation, history, last_action, latent
+        )
+        output = distribution.sample(key, temperature)
+        return Decision(inputs, history, output, distribution.log_prob(output))
+
+    def consider(
+        self,
+        weights: Weights,
+        observation: Observation,
+        history: Array,
+        last_action: Array,
+        latent: str,
+    ) -> tuple[Observation, Array, Distribution]:
+        """What is not random in acting: a decision's inputs and history, and the policy."""
         inputs = weights.normalize(observation)
         row = _join(inputs, self.method.adapter, 3 * last_action)
         history = jnp.concatenate([history[:, 1:], row[:, None]], 1)
@@ -172,6 +189,4 @@ class Agent:
             "shuffled": lambda: jnp.roll(estimated(), 1, axis=0),
         }[latent]()
         inputs["z"] = z
-        distribution = self.distribution(weights.policy, inputs)
-        output = distribution.sample(key, temperature)
-        return Decision(inputs, history, output, distribution.log_prob(output))
+        return inputs, history, self.distribution(weights.policy, inputs)

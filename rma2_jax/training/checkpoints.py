@@ -1,8 +1,12 @@
 """Checkpoints on disk: arrays and JSON, written by Orbax. Loading one runs no code."""
 
 import dataclasses
+import hashlib
 import importlib.metadata
+import logging
+import math
 import re
+import shutil
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +20,8 @@ from rma2_jax.training.vocabulary import Vocabulary
 
 FORMAT_VERSION = 1
 PRETRAINED = Path(__file__).parents[1] / "pretrained"
-_KEPT = 2
+_INTERRUPTED = ".interrupted"
+_NAME = re.compile(rf"(\d+)({re.escape(_INTERRUPTED)})?")
 _TRAINING_ONLY = re.compile(r"\b(critic|optimizer|returns|past|updates)\b")
 _LIBRARIES = ("rma2-jax", "jax", "flax", "optax", "orbax-checkpoint", "sapien", "numpy")
 
@@ -93,55 +98,94 @@ def flatten(tree: Tree) -> dict[str, np.ndarray]:
     return {name: np.asarray(leaf) for name, leaf in _by_name(tree).items()}
 
 
-def _folder(workdir: Path) -> Path:
-    return workdir.resolve() / "checkpoints"
+def _stored(workdir: Path) -> list[tuple[int, bool, Path]]:
+    """Each checkpoint's update, whether training can resume from it, and its path. Newest first."""
+    paths = (workdir.resolve() / "checkpoints").glob("*")
+    found = [(match, path) for path in paths if (match := _NAME.fullmatch(path.name))]
+    return sorted(((int(match[1]), not match[2], path) for match, path in found), reverse=True)
 
 
-def save(workdir: Path, checkpoint: Checkpoint) -> None:
-    """Adds a checkpoint, and only then drops the oldest."""
+def _alone() -> ocp.Context:
+    """Hosts do not wait for each other: one writes, and any may read."""
+    context, host = ocp.Context(), jax.process_index()
+    context.multiprocessing.primary_host, context.multiprocessing.active_processes = host, {host}
+    return context
+
+
+def _digest(arrays: dict[str, np.ndarray]) -> str:
+    return hashlib.sha256(b"".join(arrays[name].tobytes() for name in sorted(arrays))).hexdigest()
+
+
+def save(workdir: Path, checkpoint: Checkpoint, resumable: bool = True) -> None:
+    """Adds a checkpoint, and only then drops all but the two newest that can be resumed."""
     run = {
         "format_version": FORMAT_VERSION,
         "config": dataclasses.asdict(checkpoint.config),
         "vocabulary": checkpoint.vocabulary._asdict(),
         "objects_digest": checkpoint.objects_digest,
+        "arrays_digest": _digest(checkpoint.arrays),
         "progress": dataclasses.asdict(checkpoint.progress),
         "versions": {name: importlib.metadata.version(name) for name in _LIBRARIES},
     }
-    with ocp.training.Checkpointer(
-        _folder(workdir),
-        preservation_policy=ocp.training.preservation_policies.LatestN(_KEPT),
-        cleanup_tmp_directories=True,
-    ) as checkpointer:
-        checkpointer.save_checkpointables(
-            checkpoint.progress.updates, {"arrays": checkpoint.arrays}, custom_metadata=run
-        )
-
-
-def load(workdir: Path) -> Checkpoint | None:
-    """The newest complete checkpoint, if there is one. It changes no file."""
-    numbered = [path for path in _folder(workdir).glob("*") if path.name.isdecimal()]
-    if not numbered:
-        return None
-    path = max(numbered, key=lambda path: int(path.name))
+    updates, folder = checkpoint.progress.updates, workdir.resolve() / "checkpoints"
+    path = folder / f"{updates}{'' if resumable else _INTERRUPTED}"
     try:
-        run: Any = ocp.checkpointables_metadata(path).custom_metadata
-        if (version := run["format_version"]) > FORMAT_VERSION:
-            raise InputError(
-                f"{path} has checkpoint format {version}, and this release reads up to "
-                f"{FORMAT_VERSION}: upgrade rma2-jax"
-            )
-        arrays: Any = ocp.load_checkpointables(path)["arrays"]
+        with _alone():
+            arrays = {"arrays": checkpoint.arrays}
+            ocp.save_checkpointables(path, arrays, overwrite=True, custom_metadata=run)
+    except Exception as error:  # Orbax and TensorStore raise many kinds.
+        cause = re.search(
+            r"No space left on device|File too large|Disk quota exceeded|$", str(error)
+        )
+        raise InputError(f"cannot write {path}: {(cause and cause[0]) or error}") from error
+    finally:
+        for partial in folder.glob("*.orbax-checkpoint-tmp*"):
+            shutil.rmtree(partial, ignore_errors=True)
+    stored = _stored(workdir)
+    older = [other for number, usable, other in stored if usable and number < updates]
+    for other in {other for *_, other in stored} - {path, *older[: 2 - resumable]}:
+        # Renamed first, so that a kill leaves no half of a checkpoint under a good name.
+        shutil.rmtree(other.rename(f"{other}.orbax-checkpoint-tmp"))
+
+
+def load(workdir: Path, resumable: bool = False, until: float = math.inf) -> Checkpoint | None:
+    """The newest sound checkpoint, if there is any, up to an update. It changes no file."""
+    damaged: list[Path] = []
+    for updates, usable, path in _stored(workdir):
+        if updates <= until and (usable or not resumable):
+            if checkpoint := _read(path):
+                for newer in damaged:
+                    logging.warning("%s is damaged; using %s", newer, path)
+                return checkpoint
+            damaged.append(path)
+    if damaged:
+        raise InputError(f"{damaged[0]} is damaged, and there is no sound checkpoint before it")
+    return None
+
+
+def _read(path: Path) -> Checkpoint | None:
+    try:
+        with _alone():
+            run: Any = ocp.checkpointables_metadata(path).custom_metadata
+            if (version := run["format_version"]) > FORMAT_VERSION:
+                raise InputError(
+                    f"{path} has checkpoint format {version}, and this release reads up to "
+                    f"{FORMAT_VERSION}: upgrade rma2-jax"
+                )
+            arrays: Any = ocp.load_checkpointables(path)["arrays"]
+        if run.get("arrays_digest", digest := _digest(arrays)) != digest:
+            return None
+        return Checkpoint(
+            Config.from_json(run["config"]),
+            Vocabulary(**run["vocabulary"]),
+            run["objects_digest"],
+            Progress(**run["progress"]),
+            arrays,
+        )
     except InputError:
         raise
-    except Exception as error:  # Orbax and TensorStore raise many kinds.
-        raise InputError(f"{path} is damaged: move it away to use the one before it") from error
-    return Checkpoint(
-        Config.from_json(run["config"]),
-        Vocabulary(**run["vocabulary"]),
-        run["objects_digest"],
-        Progress(**run["progress"]),
-        arrays,
-    )
+    except Exception:  # As above.
+        return None
 
 
 def require(workdir: Path) -> Checkpoint:

@@ -18,6 +18,7 @@ from rma2_jax.training.agent import Agent, Weights
 from rma2_jax.training.config import Config
 from rma2_jax.training.rigs import Env, SapienRig, make_rig
 from rma2_jax.training.rivals import Rivalry, Rivals
+from rma2_jax.training.team import Team
 from rma2_jax.training.vocabulary import Vocabulary
 
 _SPLIT_FROM = 100  # With fewer environments, a second lane costs more in ticks than it hides.
@@ -65,7 +66,8 @@ class Experiment:
         num_workers: int,
         holdout: str = "",
     ) -> None:
-        self.config, self.models, self._num_workers = config, models, num_workers
+        self.config, self.models, self.num_workers = config, models, num_workers
+        self.team = Team(config.num_envs)
         self.rig = make_rig(config, models, vocabulary, holdout)
         self.agent = Agent(config, vocabulary, self.rig.action_size)
         self.ppo = ppo.Ppo(
@@ -79,6 +81,7 @@ class Experiment:
             minibatch_size=config.minibatch_size,
             entropy_weight=config.entropy_weight,
             max_kl=config.max_kl,
+            spread=self.team.spread,
         )
         rate = config.tuning_learning_rate
         self.tuning_ppo = dataclasses.replace(
@@ -96,12 +99,12 @@ class Experiment:
         history, image, z = jax.tree.map(lambda x: x.astype(jnp.float32), sample)
         return jnp.mean((self.agent.estimate(params, history, image) - z) ** 2)
 
-    def open_env(self, num_envs: int, latent: str, solver: str) -> Env:
-        """Starts workers, which render depth only if acting on `latent` needs it."""
+    def open_env(self, num_envs: int, latent: str, solver: str, seeds: int = 1) -> Env:
+        """Starts workers for so many environments a seed. They render only if `latent` needs it."""
         depth = self.agent.method.sees_depth(latent)
         # Both lanes share one compiled tick, so they must be of one size.
         lanes = 2 if num_envs >= _SPLIT_FROM and num_envs % 2 == 0 else 1
-        return self.rig.open(lanes, num_envs // lanes, self._num_workers, depth, solver)
+        return self.rig.open(seeds * lanes, num_envs // lanes, self.num_workers, depth, solver)
 
     @functools.cached_property
     def example(self) -> Observation:

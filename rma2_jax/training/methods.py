@@ -34,5 +34,6 @@ METHODS = {
     "dr_vision": Method(("agent", "goal", "depth")),
     "adr": Method(_STATE, schedule="adaptive"),
 }
-# Nor is Alice ever deployed. Her turn has a fixed length, so she must know the time.
-ALICE = Method((*_WHOLE, "clock"), critic=(*_WHOLE, "clock"))
+# Nor is Alice ever deployed. Her turn has a fixed length, so she must know the time. Her
+# critic knows if Bob is sitting out, which would otherwise be the largest noise in her reward.
+ALICE = Method((*_WHOLE, "clock"), critic=(*_WHOLE, "clock", "alone"))

@@ -1,17 +1,27 @@
-"""A run's metrics: `metrics.jsonl`, and the same numbers as TensorBoard events."""
+"""A run's metrics: `metrics.jsonl`, and the same numbers for TensorBoard and Weights & Biases."""
 
+import contextlib
+import dataclasses
+import hashlib
 import json
 import math
+import os
+import time
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from tensorboardX import SummaryWriter
+from tensorboardX.event_file_writer import EventsWriter
+from tensorboardX.proto.event_pb2 import Event
 
+from rma2_jax.errors import extra
+from rma2_jax.training.checkpoints import Progress
+from rma2_jax.training.config import Config
+from rma2_jax.training.records import METRICS_FILE
 from rma2_jax.training.rollout import Rollout
 
-METRICS_FILE = "metrics.jsonl"
+_FLUSH_SECONDS = 10
 
 
 def summarize(rollout: Rollout) -> dict[str, Any]:
@@ -25,27 +35,61 @@ def summarize(rollout: Rollout) -> dict[str, Any]:
     return summary | {"broken_episodes": rollout.ticks.broken.sum()}
 
 
-class MetricsWriter:
-    """Appends one row per update, after the `updates` rows that a checkpoint vouches for."""
+class Log(contextlib.ExitStack):
+    """Appends one row per update. It touches no file before `begin`."""
 
-    def __init__(self, workdir: Path, phase: str, updates: int, step: int) -> None:
-        self._phase = phase
-        self._file = (workdir / METRICS_FILE).open("a+b", buffering=0)
-        with (workdir / METRICS_FILE).open("rb") as rows:
-            self._file.truncate(sum(len(rows.readline()) for _ in range(updates)))
-        self._events = SummaryWriter(str(workdir / "tensorboard" / phase), purge_step=step + 1)
+    def __init__(self, workdir: Path, config: Config, wandb_project: str = "") -> None:
+        super().__init__()
+        self._workdir, self._config, self._project = workdir.resolve(), config, wandb_project
+        self._wandb: Any = None
+
+    def begin(self, phase: str, progress: Progress) -> None:
+        """Goes on after the rows that the checkpoint with this progress vouches for."""
+        path, folder = self._workdir / METRICS_FILE, self._workdir / "tensorboard" / phase
+        self._phase, self._file = phase, self.enter_context(path.open("ab"))
+        with path.open("rb") as rows:
+            self._file.truncate(sum(len(rows.readline()) for _ in range(progress.updates)))
+        folder.mkdir(parents=True, exist_ok=True)
+        # It writes in this thread, so a full disk is an error here like any other.
+        self._events = self.enter_context(contextlib.closing(EventsWriter(str(folder / "events"))))
+        purge = {"status": "START"}
+        self._events.write_event(Event(step=progress.steps.get(phase, 0) + 1, session_log=purge))
+        self._flushed = time.monotonic()
+        if self._project:
+            self._wandb = self._wandb or self.enter_context(self._open_wandb())
+            self._wandb.define_metric(f"{phase}/*", step_metric=f"{phase}/step")
+
+    def _open_wandb(self) -> Any:
+        settings = dataclasses.asdict(self._config)
+        return extra("wandb").init(
+            project=self._project,
+            name=self._workdir.name,
+            id=hashlib.sha256(f"{self._workdir}{settings}".encode()).hexdigest()[:16],
+            dir=self._workdir,
+            config=settings,
+            resume="allow",
+            reinit="create_new",
+        )
 
     def write(self, step: int, wall_time: float, metrics: Mapping[str, Any]) -> None:
         """Records the finite numbers among `metrics`."""
         values = {
             name: float(f"{value:.6g}") for name, value in metrics.items() if math.isfinite(value)
         }
-        row = {"phase": self._phase, "step": step, "wall_time": round(wall_time, 3), **values}
-        self._file.write(json.dumps(row).encode() + b"\n")
-        for name, value in values.items():
-            self._events.add_scalar(name, value, step)
+        row = {"step": step, "wall_time": round(wall_time, 3), **values}
+        self._file.write(json.dumps({"phase": self._phase} | row).encode() + b"\n")
+        self._file.flush()
+        scalars = [{"tag": name, "simple_value": value} for name, value in values.items()]
+        self._events.write_event(
+            Event(wall_time=time.time(), step=step, summary={"value": scalars})
+        )
+        if time.monotonic() - self._flushed > _FLUSH_SECONDS:
+            self._events.flush()
+            self._flushed = time.monotonic()
+        if self._wandb:
+            self._wandb.log({f"{self._phase}/{name}": value for name, value in row.items()})
 
-    def close(self) -> None:
-        """Flushes both files."""
-        self._file.close()
-        self._events.close()
+    def sync(self) -> None:
+        """Puts the rows on the disk, so that no checkpoint can outlast them."""
+        os.fsync(self._file.fileno())
+        self._events.flush()

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from rma2_jax.errors import InputError, check_choice
+from rma2_jax.errors import InputError
 from rma2_jax.tasks import TASKS
 from rma2_jax.training.config import Config
 
@@ -41,12 +41,13 @@ RECIPES: dict[tuple[str, str | None], dict[str, Any]] = {
         "goals": "self_play",
         "ranges": "nominal",
         "steps": 4_000_000,
-        "physics_hz": 60,
         "held_starts": 0.4,
         "scattered_starts": 0.35,
         "episode_steps": 20,
         "alice_steps": 10,
-        "abc_weight": 0.1,
+        "abc_weight": 0.2,
+        "loose_goals": 0.6,
+        "checkpoint_steps": 400_000,
         "action_bins": 5,
         "acting_noise": 0.5,
         "hidden": (256, 128),
@@ -92,7 +93,8 @@ _STOCK_RECIPE = {
 
 def resolve(**given: Any) -> Config:
     """The given settings, with the rest taken from the recipe for their task and object set."""
-    check_choice("task", task := given.get("task", Config.task), TASKS)
+    if (task := given.get("task", Config.task)) not in TASKS:
+        Config(task=task)  # It raises, with the choices.
     catalogue = TASKS[task].catalogue
     objects = given["objects"] = catalogue.canonical(given.get("objects", catalogue.names[0]))
     settings = RECIPES.get((task, objects)) or RECIPES.get((task, None), {})
@@ -106,7 +108,8 @@ def resolve(**given: Any) -> Config:
         )
         settings = settings | {"curriculum_steps": curriculum}
     if given.get("num_envs", 0) > 0:  # An update keeps its size, unless rollouts get too short.
-        recipe = Config(**settings)
+        recipe = Config(**settings, task=task)
         samples = recipe.num_envs * recipe.rollout_steps
         settings = settings | {"rollout_steps": max(samples // given["num_envs"], 8)}
+        settings["checkpoint_steps"] = max(recipe.checkpoint_steps, 500 * given["num_envs"])
     return Config(**settings | given)

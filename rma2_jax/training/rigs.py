@@ -22,12 +22,19 @@ from rma2_jax.sim.vector_env import Reading, VectorEnv
 from rma2_jax.tasks import TASKS, controller, gripper
 from rma2_jax.tasks.base import Assistance, Observation
 from rma2_jax.training.config import Config
+from rma2_jax.training.methods import METHODS
 from rma2_jax.training.vocabulary import Vocabulary
 
 _TEST_SECONDS = 10
+_SANE = 1e5
 
 Env = VectorEnv | StockEnv
 Command = tuple[tuple[Array, ...], Array]  # the arguments of the env's `step`, and the disturbance
+
+
+def is_sane(state: Array) -> Array:
+    """A packed state with a huge entry, or a NaN, means that the physics has blown up."""
+    return (jnp.abs(state) < _SANE).all(-1)
 
 
 class Verdict(NamedTuple):
@@ -44,6 +51,7 @@ class Rig(Protocol):
     names: list[str]  # of the models that an episode can have
     action_size: int
     horizon: int  # A test episode has so many steps for each object.
+    protocol: dict[str, Any]  # What a success rate must be read with.
     ranges: dict[str, Ranges]
     sampler: jax.stages.Wrapped
 
@@ -79,7 +87,7 @@ class SapienRig:
     ) -> None:
         self.task = TASKS[config.task].build(models, config.task_options(holdout))
         self.action_size, self.horizon = self.task.action_size, _TEST_SECONDS * self.task.control_hz
-        self.ranges = ranges_of(self.task.top_friction)
+        self.ranges, self.protocol = ranges_of(self.task.top_friction), self.task.protocol()
         self._identities = vocabulary.identities(models)
         self._physics_hz = config.physics_hz
         self.names, self.sampler = [model.name for model in models], fixed.make_sampler(self.task)
@@ -98,6 +106,20 @@ class SapienRig:
             return self.task.sample(key, jnp.zeros((), int), physics, Assistance())
 
         return jax.eval_shape(draw, jax.random.key(0))
+
+    def check(self, groups: Sequence[str]) -> None:
+        """Refuses a task whose methods give what cannot be trained on with these groups."""
+        name, state = type(self.task).__name__, state_width(len(self._shapes.bodies.model))
+        state = jax.eval_shape(unpack_state, jnp.zeros(state))
+        seen, rewards = (
+            jax.eval_shape(method, self._shapes, state)
+            for method in (self.task.observe, self.task.rewards)
+        )
+        for group in (g for g in ("agent", "privileged") if g in groups):
+            if group not in seen or seen[group].ndim != 1:
+                raise InputError(f"{name}.observe must give the group {group}, as a vector")
+        if not (isinstance(rewards, dict) and {x.shape for x in rewards.values()} == {()}):
+            raise InputError(f"{name}.rewards must give a dict of scalars")
 
     def example(self, key: Array) -> Observation:
         episode = jax.tree.map(jnp.zeros_like, self._shapes)
@@ -175,6 +197,7 @@ class StockRig(_StockRules):
     def __init__(self, config: Config) -> None:
         options = {"control_mode": config.control_mode, "sim_freq": config.physics_hz}
         self._spec, self.names = Spec(config.env_id, options), [config.env_id]
+        self.protocol: dict[str, Any] = {}
         self._width, self.action_size = self._spec.sizes
         self.sampler: jax.stages.Wrapped = jax.jit(
             jax.vmap(self._sample, (None, 0, None, None, None))
@@ -206,4 +229,7 @@ def make_rig(config: Config, models: Sequence[Model], vocabulary: Vocabulary, ho
         )
     if config.backend == "maniskill2":
         return StockPickRig(config, models, vocabulary)
-    return SapienRig(config, models, vocabulary, holdout)
+    rig, method = SapienRig(config, models, vocabulary, holdout), METHODS[config.method]
+    if TASKS[config.task].is_own:
+        rig.check(method.actor + method.encoder)
+    return rig

@@ -69,7 +69,8 @@ class Rivalry:
 
     def init(self, key: Array, example: Observation, bob: Tree) -> Rivals:
         """Fresh rivals for Bob's first policy."""
-        weights, critic = self.alice.init(key, self.inputs(example, jnp.zeros(1)))
+        inputs = self.inputs(example, jnp.zeros(1)) | {"alone": jnp.zeros((1, 1))}
+        weights, critic = self.alice.init(key, inputs)
         return Rivals.create(self.ppo.init({"policy": weights.policy, "critic": critic}), bob)
 
     def inputs(self, bobs: Observation, ages: Array) -> Observation:

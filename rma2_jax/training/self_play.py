@@ -4,6 +4,7 @@ from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from numpy.random import Generator
 
@@ -13,41 +14,49 @@ from rma2_jax.scene.episode import Episode
 from rma2_jax.sim.vector_env import Reading
 from rma2_jax.tasks.base import Observation
 from rma2_jax.training.experiment import Experiment, Learned
-from rma2_jax.training.phases import Metrics, TeacherPhase
+from rma2_jax.training.phases import Lesson, Metrics, TeacherPhase
 from rma2_jax.training.rivals import Rivalry
 from rma2_jax.training.rollout import Rollout
+
+
+def _as_row(turns: Any) -> Any:
+    """A batch is split among devices along its second axis."""
+    return jax.tree.map(lambda column: column[None], turns)
+
+
+def _from_row(row: Any) -> Any:
+    return jax.tree.map(lambda column: column[0], row)
 
 
 class SelfPlayPhase(TeacherPhase):
     """Alice is paid only once Bob has tried, so she learns from whole turns, not from rollouts."""
 
-    def __init__(self, experiment: Experiment) -> None:
-        super().__init__(experiment)
-        self._experiment, self._config = experiment, experiment.config
+    def __init__(self, experiment: Experiment, seed: int) -> None:
+        super().__init__(experiment, seed)
         self._game, self._rivalry = cast(SelfPlay, self.source), cast(Rivalry, experiment.rivalry)
-        config = experiment.config
-        samples = config.num_envs * config.rollout_steps
-        self._most_shown = max(samples // config.alice_steps // 2, 1)
-        self._alice_turns = max(samples // config.alice_steps, 2)
-        self._compiled_bob, self._compiled_alice = jax.jit(self._bob), jax.jit(self._alice)
+        config, share = experiment.config, experiment.team.share
+        turns = config.num_envs * config.rollout_steps // config.alice_steps
+        self._most_shown, self._alice_turns = share(max(turns // 2, 1)), share(max(turns, 2))
 
-    def learn(
-        self, learned: Learned, rollout: Rollout, rng: Generator, progress: float
-    ) -> tuple[Learned, Metrics]:
+    def lessons(self, rollout: Rollout, rng: Generator) -> tuple[list[Lesson], Metrics]:
         """One update of Bob's, and one of Alice's for each full batch of her paid turns."""
-        turns, offered = self._game.turns, self._game.demonstrations
+        game, offered = self._game, self._game.demonstrations
         shown = [offered[i] for i in rng.permutation(len(offered))[: self._most_shown]]
         offered.clear()
-        records = stack(shown, self._most_shown) if shown and self._config.abc_weight else None
-        rollout = rollout._replace(outcomes=[])
-        learned, metrics = self._compiled_bob(
-            learned, rollout, records, len(shown), rng.integers(2**31), progress
-        )
-        while len(turns) >= self._alice_turns:
-            records = stack([turns.popleft() for _ in range(self._alice_turns)])
-            learned, hers = self._compiled_alice(learned, records, rng.integers(2**31), progress)
-            metrics |= hers
-        return learned, metrics | {"self_play/demonstrations": len(shown)}
+
+        def bobs() -> Any:
+            real = np.arange(self._most_shown) < len(shown)
+            records = stack(shown or [cast(Record, game.latest)], self._most_shown)
+            return rollout.for_learning(), _as_row((records, real))
+
+        def alices() -> Any:
+            return _as_row(stack([game.turns.popleft() for _ in range(self._alice_turns)]))
+
+        lessons = [
+            Lesson(self._bob, game.latest is not None, bobs),  # Before that he has not played.
+            Lesson(self._alice, len(game.turns) // self._alice_turns, alices),
+        ]
+        return lessons, {"self_play/demonstrations": len(shown)}
 
     def _observe(self, learned: Learned, records: Record) -> Observation:
         """Bob's inputs [turns, steps, ...] at each recorded state. There is no image."""
@@ -59,16 +68,11 @@ class SelfPlayPhase(TeacherPhase):
         return learned.weights().normalize(observed)
 
     def _bob(
-        self,
-        learned: Learned,
-        rollout: Rollout,
-        records: Record | None,
-        count: Array,
-        seed: Array,
-        progress: Array,
+        self, learned: Learned, batch: Any, seed: Array, progress: Array
     ) -> tuple[Learned, Metrics]:
         config, policy, cloned = self._config, self._experiment.agent.distribution, None
-        if records:
+        rollout, (records, real) = batch[0], _from_row(batch[1])
+        if config.abc_weight:
             inputs, actions = jax.tree.map(
                 lambda x: x[:, :-1].reshape(-1, *x.shape[2:]),
                 (self._observe(learned, records), records.outputs),
@@ -76,7 +80,7 @@ class SelfPlayPhase(TeacherPhase):
             cloned = cloning.auxiliary_loss(
                 policy,
                 learned.teacher.params["policy"],
-                cloning.Demonstrations(inputs, actions, count * config.alice_steps),
+                cloning.Demonstrations(inputs, actions, real.repeat(config.alice_steps)),
                 config.abc_clip,
                 config.abc_weight,
                 config.minibatch_size // 2,
@@ -87,11 +91,13 @@ class SelfPlayPhase(TeacherPhase):
         return learned._replace(rivals=rivals), metrics
 
     def _alice(
-        self, learned: Learned, records: Record, seed: Array, progress: Array
+        self, learned: Learned, row: Record, seed: Array, progress: Array
     ) -> tuple[Learned, Metrics]:
         assert learned.rivals
+        records = _from_row(row)
         ages = jnp.broadcast_to(jnp.arange(records.states.shape[1]), records.log_probs.shape)
         inputs = self._rivalry.inputs(self._observe(learned, records), ages)
+        inputs["alone"] = (records.alone[:, None] + 0.0 * ages)[..., None]
         inputs, outputs, log_probs, ages = jax.tree.map(
             lambda x: x.swapaxes(0, 1), (inputs, records.outputs, records.log_probs, ages)
         )

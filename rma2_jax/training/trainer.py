@@ -3,71 +3,139 @@
 import contextlib
 import dataclasses
 import itertools
-import json
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from tqdm import tqdm
 
-from rma2_jax.errors import InputError
+from rma2_jax.errors import InputError, extra
 from rma2_jax.scene.model import set_digest
-from rma2_jax.training import checkpoints, evaluation, metrics
+from rma2_jax.training import checkpoints, evaluation, records
 from rma2_jax.training import workdir as workdirs
 from rma2_jax.training.checkpoints import Checkpoint, Progress
 from rma2_jax.training.config import Config, EvalConfig
 from rma2_jax.training.experiment import Experiment, Learned
+from rma2_jax.training.loop import Loop, Member
 from rma2_jax.training.methods import METHODS
 from rma2_jax.training.phases import AdapterPhase, Phase, TeacherPhase, TuningPhase
-from rma2_jax.training.rigs import Env
 from rma2_jax.training.rivals import Rivals
-from rma2_jax.training.rollout import Collector
 from rma2_jax.training.self_play import SelfPlayPhase
-from rma2_jax.training.timer import Timer
 from rma2_jax.training.vocabulary import Vocabulary
 
-CHECKPOINT_SECONDS = 30.0
-_BAR = "{desc} {percentage:3.0f}%|{bar}| {n_fmt}/{total_fmt}{postfix}, {rate_fmt}, {remaining} left"
+MAX_SEEDS, MAX_ENVS = 64, 16_384
+Report = dict[str, Any]
+
+
+class Means(NamedTuple):
+    """How a run is carried out. None of it changes the result."""
+
+    num_workers: int = 0  # 0 is one for each core.
+    wandb_project: str = ""
+
+
+_DEFAULT_MEANS = Means()
 
 
 def train(
-    workdir: Path, config: Config, num_workers: int = 0, teacher: Checkpoint | None = None
-) -> dict[str, Any]:
-    """Trains to the end and returns the evaluation. With `teacher`, phase 1 is taken from it."""
-    started = time.monotonic()
-    resumed = checkpoints.load(workdir)
-    workdirs.check_settings(workdir, config, resumed.config if resumed else None)
-    models = config.load_models()
-    if (origin := resumed or teacher) and origin.objects_digest != set_digest(models):
-        raise InputError(f"the objects in {config.objects} have changed since the run began")
-    if resumed and teacher and not _same_teacher(resumed, teacher):
-        raise InputError(f"{workdir} holds a run with another teacher; choose another --workdir")
-
-    experiment = Experiment(config, models, Vocabulary.of(models), num_workers)
-    if resumed:
-        learned = resumed.restore(jax.eval_shape(experiment.init, 0))
-    else:
-        learned = _first_state(experiment, teacher)
-    with workdirs.claim(workdir):
-        taught = {"teacher": teacher.progress.steps["teacher"]} if teacher else {}
-        progress = resumed.progress if resumed else Progress(steps=taught)
-        run = _Run(workdir, experiment, started, progress, learned)
-        if not resumed:
-            run.save()  # From now on the folder is known to be this run's.
-        workdirs.write_config(workdir, config)
-        for phase in phases_of(experiment):
-            run.finish(phase)
-        result = workdir / workdirs.EVAL_FILE
-        if not result.exists():
-            settings = EvalConfig(episodes=config.eval_episodes)
-            workdirs.write_json(result, evaluation.evaluate(workdir, settings, num_workers))
-        return json.loads(result.read_bytes())
+    workdir: Path, config: Config, means: Means = _DEFAULT_MEANS, teacher: Checkpoint | None = None
+) -> Report | None:
+    """Trains to the end, and on the first host returns the evaluation. `teacher` gives phase 1."""
+    return _train({workdir: config}, means, teacher).get(workdir)
 
 
-def adapt(workdir: Path, teacher: Path, num_workers: int = 0, **changes: Any) -> dict[str, Any]:
+def train_seeds(
+    workdir: Path, config: Config, count: int, means: Means = _DEFAULT_MEANS
+) -> dict[Path, Report]:
+    """Trains `count` seeds from the settings' own upward, together, each in a folder `seedN`."""
+    if count * config.num_envs > MAX_ENVS:
+        raise InputError(f"--num_seeds times --num_envs may be at most {MAX_ENVS:,}")
+    seeds = range(config.seed, config.seed + count)
+    return _train({workdir / f"seed{n}": dataclasses.replace(config, seed=n) for n in seeds}, means)
+
+
+def _train(
+    runs: dict[Path, Config], means: Means, teacher: Checkpoint | None = None
+) -> dict[Path, Report]:
+    started, config, writes = time.monotonic(), next(iter(runs.values())), not jax.process_index()
+    if means.wandb_project:
+        extra("wandb")
+    with contextlib.ExitStack() as stack:
+        for workdir in runs if writes else ():
+            stack.enter_context(workdirs.claim(workdir))
+        resumed = _common_checkpoints(runs)
+        models = config.load_models()
+        for workdir, stored in resumed.items():
+            if (origin := stored or teacher) and origin.objects_digest != set_digest(models):
+                raise InputError(
+                    f"the objects in {config.objects} have changed since the run began"
+                )
+            if stored and teacher and not _same_teacher(stored, teacher):
+                raise InputError(
+                    f"{workdir} holds a run with another teacher; choose another --workdir"
+                )
+        experiment = Experiment(config, models, Vocabulary.of(models), means.num_workers)
+        members = [_member(experiment, w, c, resumed[w], teacher) for w, c in runs.items()]
+        if np.ptp(experiment.team.gather(members[0].progress.updates)):
+            raise InputError("the hosts see different checkpoints; they must share --workdir")
+
+        loop = Loop(experiment, members, started, means.wandb_project)
+        if not all(resumed.values()):
+            loop.save()  # From now on each folder is known to be its run's.
+        for workdir, own in runs.items() if writes else ():
+            if not (workdir / records.CONFIG_FILE).exists() or not resumed[workdir]:
+                workdirs.write_config(workdir, own)
+        loop.run(list(zip(*(phases_of(experiment, c.seed) for c in runs.values()), strict=True)))
+        return {w: _evaluation(w, config, means) for w in runs} if writes else {}
+
+
+def _common_checkpoints(runs: dict[Path, Config]) -> dict[Path, Checkpoint | None]:
+    """The newest that all seeds have. A stop between two of their saves leaves some ahead."""
+    newest = {workdir: checkpoints.load(workdir, resumable=True) for workdir in runs}
+    for workdir, stored in newest.items():
+        workdirs.check_settings(workdir, runs[workdir], stored.config if stored else None)
+    common = min(stored.progress.updates if stored else 0 for stored in newest.values())
+    for workdir, stored in newest.items():
+        if stored and stored.progress.updates > common:
+            newest[workdir] = older = checkpoints.load(workdir, resumable=True, until=common)
+            if not older or older.progress.updates != common or _is_evaluated(workdir):
+                raise InputError(
+                    f"{workdir} is further on than the other seeds; give them another --workdir"
+                )
+    return newest
+
+
+def _is_evaluated(workdir: Path) -> bool:
+    return (workdir / records.EVAL_FILE).exists()
+
+
+def _member(
+    experiment: Experiment,
+    workdir: Path,
+    config: Config,
+    stored: Checkpoint | None,
+    teacher: Checkpoint | None,
+) -> Member:
+    if stored:
+        learned = stored.restore(jax.eval_shape(experiment.init, 0))
+        return Member(workdir, config, learned, stored.progress)
+    progress = Progress(steps={"teacher": teacher.progress.steps["teacher"]} if teacher else {})
+    return Member(workdir, config, _first_state(experiment, config.seed, teacher), progress)
+
+
+def _evaluation(workdir: Path, config: Config, means: Means) -> Report:
+    if not (report := records.read_evaluation(workdir)):
+        settings = EvalConfig(episodes=config.eval_episodes)
+        report = evaluation.evaluate(workdir, settings, means.num_workers)
+        workdirs.write_json(workdir / records.EVAL_FILE, report)
+    return report
+
+
+def adapt(
+    workdir: Path, teacher: Path, means: Means = _DEFAULT_MEANS, **changes: Any
+) -> Report | None:
     """The later phases alone, on another run's teacher and with its settings, but for `changes`."""
     checkpoint = checkpoints.require(teacher)
     theirs = checkpoint.config
@@ -86,21 +154,21 @@ def adapt(workdir: Path, teacher: Path, num_workers: int = 0, **changes: Any) ->
             f"--method={config.method} cannot use a teacher trained as {theirs.method}; "
             f"choose from {', '.join(fitting)}"
         )
-    return train(workdir, config, num_workers, checkpoint)
+    return train(workdir, config, means, checkpoint)
 
 
-def phases_of(experiment: Experiment) -> list[Phase]:
+def phases_of(experiment: Experiment, seed: int) -> list[Phase]:
     """The phases of the experiment's method, in order."""
     wanted = (True, experiment.agent.method.adapter, experiment.config.tunes)
     first = SelfPlayPhase if experiment.rivalry else TeacherPhase
-    kinds: tuple[Callable[[Experiment], Phase], ...] = first, AdapterPhase, TuningPhase
-    return [kind(experiment) for kind in itertools.compress(kinds, wanted)]
+    kinds: tuple[Callable[[Experiment, int], Phase], ...] = first, AdapterPhase, TuningPhase
+    return [kind(experiment, seed) for kind in itertools.compress(kinds, wanted)]
 
 
-def _first_state(experiment: Experiment, teacher: Checkpoint | None) -> Learned:
+def _first_state(experiment: Experiment, seed: int, teacher: Checkpoint | None) -> Learned:
     """Fresh, or with what phase 1 left in `teacher` or in the run that `--init` names."""
     config = experiment.config
-    fresh = jax.jit(experiment.init)(config.seed)
+    fresh = jax.jit(experiment.init)(seed)
     taught = {name: getattr(fresh, name) for name in ("normalizers", "teacher", "rivals")}
     if teacher:
         return fresh._replace(**teacher.restore(taught))
@@ -117,99 +185,3 @@ def _first_state(experiment: Experiment, teacher: Checkpoint | None) -> Learned:
 def _same_teacher(one: Checkpoint, other: Checkpoint) -> bool:
     names = [name for name in one.arrays if name.startswith("teacher")]
     return all(np.array_equal(one.arrays[name], other.arrays[name]) for name in names)
-
-
-class _Run:
-    """The state of a run, and the loop that every phase goes through."""
-
-    def __init__(
-        self,
-        workdir: Path,
-        experiment: Experiment,
-        started: float,
-        progress: Progress,
-        learned: Learned,
-    ) -> None:
-        self._workdir, self._experiment = workdir, experiment
-        self._progress, self._learned = progress, learned
-        self._started, self._saved = started - progress.wall_time, time.monotonic()
-
-    def finish(self, phase: Phase) -> None:
-        """Collects and learns until the phase has had its steps."""
-        experiment, progress, name = self._experiment, self._progress, phase.name
-        config, step = experiment.config, progress.steps.get(name, 0)
-        if step >= phase.steps:
-            return
-        (self._workdir / workdirs.EVAL_FILE).unlink(missing_ok=True)  # It is of other weights.
-        phase.source.started = progress.episodes.get(name, 0)
-        if step:
-            phase.source.memory = progress.memories.get(name)
-        else:
-            self._learned = phase.start(self._learned)
-        with (
-            contextlib.closing(
-                metrics.MetricsWriter(self._workdir, name, progress.updates, step)
-            ) as log,
-            tqdm(
-                desc=name,
-                total=phase.steps,
-                initial=step,
-                unit=" steps",
-                unit_scale=True,
-                bar_format=_BAR,
-                mininterval=1,
-                smoothing=0.1,
-            ) as bar,
-        ):
-            for until, solver in sorted(phase.solvers.items()):
-                if progress.steps.get(name, 0) < until:
-                    with experiment.open_env(config.num_envs, phase.plan.latent, solver) as env:
-                        self._advance(phase, until, env, log, bar)
-
-    def _advance(
-        self, phase: Phase, until: int, env: Env, log: metrics.MetricsWriter, bar: tqdm
-    ) -> None:
-        experiment, progress, name = self._experiment, self._progress, phase.name
-        collector = Collector(env, experiment.rig, experiment.agent, phase.source, phase.plan)
-        step = progress.steps.get(name, 0)
-        while step < until:
-            taken, row = self._update(phase, collector, step)
-            step += taken
-            progress.updates += 1
-            progress.steps[name], progress.episodes[name] = step, phase.source.started
-            progress.memories[name] = phase.source.memory
-            log.write(step, time.monotonic() - self._started, row)
-            if "success_rate" in row:
-                bar.set_postfix_str(f"training success {row['success_rate']:.0%}", refresh=False)
-            bar.update(min(step, phase.steps) - bar.n)
-            if step >= phase.steps or time.monotonic() - self._saved > CHECKPOINT_SECONDS:
-                self.save()
-
-    def _update(self, phase: Phase, collector: Collector, step: int) -> tuple[int, dict[str, Any]]:
-        timer = Timer()
-        with timer("total"):
-            # It depends on nothing that a resume would have to replay.
-            rng = np.random.default_rng([self._experiment.config.seed, self._progress.updates])
-            weights = self._learned.for_training(phase.tuned)
-            rollout = collector.collect(weights, phase.ticks, rng, step, timer)
-            with timer("sample"):
-                heard = phase.source.hear(rollout.outcomes, rollout.ticks.notes)
-            with timer("learn"):
-                self._learned, row = phase.learn(self._learned, rollout, rng, step / phase.steps)
-                row = jax.device_get(row) | heard
-        row |= metrics.summarize(rollout) | {f"time/{k}": v for k, v in timer.seconds.items()}
-        return rollout.steps, row | {"steps_per_second": rollout.steps / timer.seconds["total"]}
-
-    def save(self) -> None:
-        """Writes a checkpoint."""
-        experiment = self._experiment
-        self._progress.wall_time = time.monotonic() - self._started
-        checkpoint = Checkpoint(
-            experiment.config,
-            experiment.agent.vocabulary,
-            set_digest(experiment.models),
-            self._progress,
-            checkpoints.flatten(self._learned),
-        )
-        checkpoints.save(self._workdir, checkpoint)
-        self._saved = time.monotonic()

@@ -10,16 +10,11 @@ from typing import Any
 
 from rma2_jax.errors import InputError
 from rma2_jax.training.config import Config
-from rma2_jax.training.metrics import METRICS_FILE
-
-CONFIG_FILE = "config.flags"
-EVAL_FILE = "eval.json"
+from rma2_jax.training.records import CONFIG_FILE, EVAL_FILE, METRICS_FILE
 
 
 def check_settings(workdir: Path, config: Config, stored: Config | None) -> None:
     """Refuses a folder that holds something else than this run. `stored` is its checkpoint's."""
-    if workdir.exists() and not workdir.is_dir():
-        raise InputError(f"--workdir={workdir} is not a folder")
     if stored is not None:
         old, new = stored.as_flags(), config.as_flags()
         if changes := [f"--{k} is {old[k]} there, not {new[k]}" for k in new if old[k] != new[k]]:
@@ -33,7 +28,10 @@ def check_settings(workdir: Path, config: Config, stored: Config | None) -> None
 
 @contextlib.contextmanager
 def claim(workdir: Path) -> Iterator[None]:
-    """Creates the folder, and keeps other trainers out of it."""
+    """Creates the folder, and keeps other trainers out of it. Left empty, it goes again."""
+    if workdir.exists() and not workdir.is_dir():
+        raise InputError(f"--workdir={workdir} is not a folder")
+    created = [folder for folder in (workdir, *workdir.parents) if not folder.exists()]
     workdir.mkdir(parents=True, exist_ok=True)
     descriptor = os.open(workdir, os.O_RDONLY)
     try:
@@ -41,7 +39,12 @@ def claim(workdir: Path) -> Iterator[None]:
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             raise InputError(f"another trainer is running in {workdir}") from None
-        yield
+        try:
+            yield
+        finally:
+            with contextlib.suppress(OSError):
+                for folder in created:
+                    folder.rmdir()
     finally:
         os.close(descriptor)
 
@@ -49,11 +52,22 @@ def claim(workdir: Path) -> Iterator[None]:
 def write_config(workdir: Path, config: Config) -> None:
     """Writes the resolved settings as a flagfile."""
     lines = [f"--{name}={value}\n" for name, value in config.as_flags().items()]
-    (workdir / CONFIG_FILE).write_text("".join(lines), encoding="utf-8")
+    with replacing(workdir / CONFIG_FILE) as partial:
+        partial.write_text("".join(lines), encoding="utf-8")
 
 
 def write_json(path: Path, content: Any) -> None:
     """Replaces `path` whole, or not at all."""
-    partial = path.with_name(f".{path.name}.partial")
-    partial.write_text(json.dumps(content, indent=1) + "\n")
-    partial.replace(path)
+    with replacing(path) as partial:
+        partial.write_text(json.dumps(content, indent=1) + "\n")
+
+
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Gives a file to write, which takes the place of `path` only if that goes well."""
+    partial = path.with_name(f".partial.{path.name}")
+    try:
+        yield partial
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)

@@ -74,16 +74,18 @@ def serve(setup: dict[str, Any], socket: int, memory: int, index: int, count: in
     os.write(socket, b"0")
     while command := os.read(socket, 2):
         for env, record in lanes[command[1]]:
+            if command[:1] == b"r" and not record["reset"]:
+                continue
+            record["busy"] = os.getpid()
             if command[:1] == b"s":
                 observation, record["reward"], _, _, info = env.step(record["action"].copy())
                 record["success"] = bool(info["success"])
-            elif record["reset"]:
+            else:
                 options = {"model_id": env.model_ids[record["model"]]} if setup["choose"] else {}
                 observation, _ = env.reset(seed=int(record["seed"]), options=options)
                 record["reward"], record["success"] = 0.0, False
-            else:
-                continue
             _report(env, record, observation, setup["pick"])
+            record["busy"] = 0
         os.write(socket, command)
 
 

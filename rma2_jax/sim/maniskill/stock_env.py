@@ -80,7 +80,7 @@ class StockEnv(Pool):
         state, action = spec.sizes
         inputs = [("reset", "i4"), ("seed", "u4"), ("model", "i4"), ("action", "f4", (action,))]
         outputs = [("state", "f4", (state,)), ("goal", "f4", (3,)), ("tcp", "f4", (7,))]
-        record = np.dtype([*inputs, *outputs, ("reward", "f4"), ("success", "i4")])
+        record = np.dtype([*inputs, *outputs, ("reward", "f4"), ("success", "i4"), ("busy", "i4")])
         setup, shape = spec.to_json(record=record.descr, lanes=lanes), (lanes, num_envs)
         super().__init__(interpreter.program(), setup, record, shape, num_envs, num_workers)
         self._models, self._depth = spec.models, depth
@@ -93,6 +93,9 @@ class StockEnv(Pool):
     def step(self, actions: np.ndarray, lane: int = 0) -> None:
         """Gives each environment's own controller an action."""
         self._send(protocol.STEP, lane, action=actions)
+
+    def rebuild(self) -> None:
+        """Stock scenes take too long to build, so they stay, and remember their past."""
 
     def read(self, lane: int = 0) -> StockReading:
         """The state once everything asked for has happened."""

@@ -1,0 +1,1 @@
+"""The deployed policy, alone and as an export."""

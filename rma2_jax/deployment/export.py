@@ -1,0 +1,60 @@
+"""Writes the deployed policy as one ONNX file that says how to use it."""
+
+import importlib.metadata
+import json
+from pathlib import Path
+from typing import Any
+
+import onnx
+from jax import Array
+
+from rma2_jax.deployment import graph
+from rma2_jax.deployment.policy import Step
+from rma2_jax.errors import InputError
+from rma2_jax.scene import panda
+from rma2_jax.tasks import gripper
+from rma2_jax.training import workdir as workdirs
+from rma2_jax.training.rigs import SapienRig
+
+FORMAT_VERSION = 1
+
+
+def write(workdir: Path, out: Path, num_objects: int | None = None) -> None:
+    """Exports the run's newest checkpoint. In `rearrange`, it has rows for so many objects."""
+    step = Step(workdir, num_objects=num_objects)
+    metadata = _metadata(step)
+    shapes = step.shapes | {"memory": (step.memory_size,), "noise": step.noise_shape}
+
+    def flat(*inputs: Array) -> tuple[Array, Array]:
+        *groups, memory, noise = inputs
+        return step(dict(zip(step.shapes, groups, strict=True)), memory, noise)
+
+    model = graph.convert(flat, shapes, ["action", "next_memory"])
+    texts = {k: v if isinstance(v, str) else json.dumps(v) for k, v in metadata.items()}
+    onnx.helper.set_model_props(model, texts)
+    onnx.checker.check_model(model)
+    with workdirs.replacing(out) as partial:
+        partial.write_bytes(model.SerializeToString())
+
+
+def _metadata(step: Step) -> dict[str, Any]:
+    config, rig = step.trial.config, step.trial.rig
+    if not isinstance(rig, SapienRig):
+        raise InputError(f"this run is of {config.env_id}; only our own tasks can be exported")
+    legend = gripper.LEGEND | rig.task.legend
+    return {
+        "format_version": FORMAT_VERSION,
+        "rma2_jax_version": importlib.metadata.version("rma2-jax"),
+        "task": config.task,
+        "method": config.method,
+        "control_hz": rig.task.control_hz,
+        "joint_order": panda.JOINT_NAMES,
+        "units": "metres, radians, seconds and newtons",
+        "world_frame": f"z is up from the table, and the robot's base is at {panda.BASE_POSITION}",
+        "observation": {group: legend.get(group, "") for group in step.shapes},
+        "offset": legend["offset"],
+        "action": legend["action"],
+        "memory": "zeros at an episode's start, and then the last step's next_memory",
+        "noise": step.noise,
+        "acting_noise": config.acting_noise,
+    }

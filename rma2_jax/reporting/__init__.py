@@ -1,0 +1,1 @@
+"""Tables, curves and heat maps over runs, from their plain files."""

@@ -1,0 +1,1 @@
+"""Pictures and videos of episodes, by ray casting on the CPU."""

@@ -1,0 +1,149 @@
+"""Shades an episode's states from a fixed camera, with shadows and a see-through goal."""
+
+from collections.abc import Iterator, Sequence
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from PIL import Image
+
+from rma2_jax.scene.episode import Episode, RawState
+from rma2_jax.scene.rays import RayCaster
+from rma2_jax.tasks import controller
+from rma2_jax.tasks.base import Task
+from rma2_jax.viewing import parts
+from rma2_jax.viewing.parts import Part
+
+_OVERSAMPLING = 2
+_HALF_HEIGHT = 0.3  # of the picture, at a distance of 1
+_BEHIND = np.array([0.7, -0.55, 0.45]) / np.linalg.norm(
+    [0.7, -0.55, 0.45]
+)  # the camera, from its aim
+_LIGHT = np.array([0.3, 0.2, 0.93]) / np.linalg.norm([0.3, 0.2, 0.93])
+_TABLE, _LINES = np.array([214, 208, 196]), np.array([190, 184, 172])
+_GRID, _SHADOW, _GHOST = 0.1, 0.72, 0.45
+_CHUNK = 32  # Kinematics are compiled for so many states at a time.
+
+
+class _Camera:
+    """It looks down on the table, from where all of `points` [N, 3] are in view."""
+
+    def __init__(self, points: np.ndarray, size: tuple[int, int]) -> None:
+        right = np.cross([0, 0, 1], _BEHIND) / np.hypot(*_BEHIND[:2])
+        self._axes = np.array([right, np.cross(right, _BEHIND), -_BEHIND])  # right, down, ahead
+        self.size, self._focal = np.array(size), size[1] / 2 / _HALF_HEIGHT
+        local = points @ self._axes.T
+        middle = (local.min(0) + local.max(0)) / 2
+        local -= middle
+        needed = (abs(local[:, :2]) + 0.07) * self._focal / (self.size / 2) - local[:, 2:]
+        self.position = middle @ self._axes + max(needed.max(), 0.75) * _BEHIND
+        x, y = np.meshgrid(*((np.arange(n) + 0.5 - n / 2) / self._focal for n in size))
+        self.rays = (np.stack([x, y, np.ones_like(x)], -1) @ self._axes).astype(np.float32)
+
+    def table(self) -> np.ndarray:
+        """The picture [rows, columns, 4] with nothing on it. Lines are 10 cm apart."""
+        depth = self.position[2] / np.maximum(-self.rays[..., 2:], 1e-3)
+        places = (self.position + depth * self.rays)[..., :2]
+        off_line = abs((places / _GRID + 0.5) % 1 - 0.5).min(-1, keepdims=True) * _GRID
+        line = (off_line < 0.0012) * np.clip(3 - depth, 0, 1)
+        return _opaque(_TABLE + line * (_LINES - _TABLE))
+
+    def see(self, shown: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+        """The pixels that the groups of triangles cover, and the number of the triangle in each."""
+        near = np.zeros(self.rays.shape[:2], bool)
+        for triangles in shown:  # Rays are cast only near a group.
+            local = self._axes @ (triangles.reshape(-1, 3) - self.position).T
+            pixels = local[:2] / np.maximum(local[2], 1e-3) * self._focal + self.size[:, None] / 2
+            (left, top), (right, bottom) = np.clip(
+                [pixels.min(1), pixels.max(1) + 1], 0, self.size
+            ).astype(int)
+            near[top:bottom, left:right] = True
+        corners, index = np.vstack(shown).reshape(-1, 3), np.flatnonzero(near)
+        caster = RayCaster(corners, np.arange(len(corners)).reshape(-1, 3))
+        faces = caster.faces(self.position, self.rays.reshape(-1, 3).take(index, 0))
+        return index[faces >= 0], faces[faces >= 0]
+
+    def shade(self, part: Part) -> np.ndarray:
+        """Each triangle's colour [N, 4], by the light and by a weaker one at the camera."""
+        corners = part.triangles
+        normals = np.cross(corners[:, 1] - corners[:, 0], corners[:, 2] - corners[:, 0])
+        normals *= np.sign((normals * (self.position - corners[:, 0])).sum(1, keepdims=True))
+        normals /= np.linalg.norm(normals, axis=1, keepdims=True) + 1e-30
+        light = 0.45 + 0.38 * np.maximum(normals @ _LIGHT, 0) + 0.27 * normals @ _BEHIND
+        return _opaque(light[:, None] * part.tints * part.colour)
+
+
+def _opaque(colours: np.ndarray) -> np.ndarray:
+    """With four bytes, a pixel is one word, and is copied as one."""
+    return np.insert(colours.clip(0, 255).astype(np.uint8), 3, 255, -1)
+
+
+def _words(pixels: np.ndarray) -> np.ndarray:
+    return pixels.view(np.uint32).ravel()
+
+
+def _shadow(triangles: np.ndarray) -> np.ndarray:
+    return triangles - (triangles[..., 2:] - 1e-4) * _LIGHT / _LIGHT[2]
+
+
+class Painter:
+    """Draws a task's episodes."""
+
+    def __init__(self, task: Task) -> None:
+        def frames(joints: jax.Array) -> jax.Array:
+            tcp = jnp.vstack(controller.tcp_frame(joints))
+            return jnp.concatenate([controller.link_frames(joints), tcp[None]])
+
+        self._models, self._markers = task.models, jax.jit(task.markers)
+        self._compiled_frames = jax.jit(jax.vmap(frames))
+
+    def _frames(self, joints: np.ndarray) -> np.ndarray:
+        """The links' frames and then the TCP's, as [T, 8, 4, 3]."""
+        chunks = np.resize(joints, (-(-len(joints) // _CHUNK), _CHUNK, joints.shape[1]))
+        return np.concatenate([self._compiled_frames(chunk) for chunk in chunks])[: len(joints)]
+
+    def paint(
+        self,
+        episode: Episode,
+        states: RawState,
+        size: tuple[int, int],
+        around: RawState | None = None,
+    ) -> Iterator[Image.Image]:
+        """A picture of each of `states` [T, ...]. In view are start, goal and `around`."""
+        started, markers = episode.bodies, jax.device_get(self._markers(episode))
+        ghosts = list(parts.goal(self._models, started, *markers))
+        tcps = self._frames(np.vstack([episode.joints, *([around.joints] if around else [])]))[
+            :, -1, 0
+        ]
+        resting = parts.bodies(self._models, started, started.pose)
+        points = [tcps, *(part.triangles[:, 0] for part in (*ghosts, *resting))]
+        camera = _Camera(np.vstack(points), (_OVERSAMPLING * size[0], _OVERSAMPLING * size[1]))
+        table = camera.table()
+        shadowed = _words(_opaque(_SHADOW * table[..., :3]))
+        if ghosts:
+            veiled, faces = camera.see([ghost.triangles for ghost in ghosts])
+            veil = _GHOST * np.vstack([camera.shade(ghost) for ghost in ghosts])[faces]
+
+        for frames, joints, poses in zip(
+            self._frames(states.joints), states.joints, states.body_poses, strict=True
+        ):
+            shown = [
+                *parts.robot(frames[:-1], frames[-1], joints[7:]),
+                *parts.bodies(self._models, started, poses),
+            ]
+            solids = [part.triangles for part in shown]
+            colours = _words(np.vstack([camera.shade(part) for part in shown]))
+            pixels, faces = camera.see([*solids, *map(_shadow, solids)])
+            picture = table.copy()
+            lit = faces < len(colours)
+            _words(picture)[pixels] = np.where(
+                lit, colours.take(faces, mode="clip"), shadowed[pixels]
+            )
+            if ghosts:
+                flat = picture.reshape(-1, 4)
+                flat[veiled] = (1 - _GHOST) * flat[veiled] + veil
+            yield (
+                Image.frombuffer("RGBX", tuple(camera.size), picture)
+                .reduce(_OVERSAMPLING)
+                .convert("RGB")
+            )

@@ -1,0 +1,138 @@
+"""What there is to draw: the robot's parts, the bodies and the goal, as triangles in the world."""
+
+import functools
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.spatial import ConvexHull
+from scipy.spatial.transform import Rotation
+
+from rma2_jax.scene import panda, shapes
+from rma2_jax.scene.episode import ABSENT, Bodies
+from rma2_jax.scene.mechanism import MechanismModel
+from rma2_jax.scene.model import Geometry
+
+_WHITE, _DARK, _FIXED = (236, 236, 232), (62, 66, 74), (150, 158, 170)
+_COLOURS = (
+    *((226, 88, 58), (52, 120, 210), (236, 178, 44), (146, 92, 196)),
+    *((40, 172, 184), (222, 104, 164), (140, 104, 72), (150, 178, 54)),
+)
+_BALL = (40, 190, 90)
+_RADII = (0.06, 0.058, 0.054, 0.05, 0.046, 0.044, 0.042)  # of the arm's links
+
+
+class Part(NamedTuple):
+    """A surface of one colour."""
+
+    triangles: np.ndarray  # [N, 3, 3]
+    colour: tuple[int, int, int]
+    tints: Any = 1.0  # [N] multiply it
+
+    def moved(self, position: np.ndarray, axes: np.ndarray) -> "Part":
+        """In the frame whose origin and rows of axes these are."""
+        moved = self.triangles.reshape(-1, 3) @ axes + position
+        return self._replace(triangles=moved.reshape(-1, 3, 3))
+
+
+def _hull(*points: np.ndarray) -> np.ndarray:
+    hull = ConvexHull(np.vstack(points))
+    return hull.points[hull.simplices]
+
+
+def _sphere(count: int) -> np.ndarray:
+    z, angle = np.linspace(-1, 1, count), np.arange(count) * np.pi * (3 - 5**0.5)
+    return np.column_stack(
+        [np.sqrt(1 - z**2) * np.cos(angle), np.sqrt(1 - z**2) * np.sin(angle), z]
+    )
+
+
+def _drum(radius: float, low: float, high: float) -> np.ndarray:
+    angles = np.linspace(0, 2 * np.pi, 24, endpoint=False)
+    return _hull(
+        np.array([(radius * np.cos(a), radius * np.sin(a), z) for a in angles for z in (low, high)])
+    )
+
+
+def _box(box: panda.Box) -> np.ndarray:
+    return _hull(Rotation.from_rotvec([box.roll, 0, 0]).apply(shapes.box(box.size)) + box.centre)
+
+
+@functools.cache
+def _robot() -> tuple[Part, list[list[Part]], Part, Part]:
+    """The base, each link's parts, the hand and the left finger. The arm's looks are made up."""
+    links, ball = [], _sphere(90)
+    for link, after, radius in zip(panda.ARM, panda.ARM[1:], _RADII, strict=False):
+        parts = [Part(_drum(radius + 0.004, -0.062, 0.062), _DARK)] * bool(link.twist)
+        if any(after.origin):
+            parts.append(Part(_hull(radius * ball, (radius - 0.004) * ball + after.origin), _WHITE))
+        links.append(parts)
+    links.append([Part(_drum(_RADII[-1], -0.045, panda.HAND_OFFSET), _WHITE)])
+    base = Part(_drum(_RADII[0], 0, panda.ARM[0].origin[2]) + panda.BASE_POSITION, _WHITE)
+    hand = Part(np.vstack([_box(box) for box in panda.HAND_BOXES[1:]]), _WHITE)
+    return base, links, hand, Part(np.vstack([_box(box) for box in panda.FINGER_BOXES]), _DARK)
+
+
+def robot(links: np.ndarray, tcp: np.ndarray, fingers: np.ndarray) -> Iterator[Part]:
+    """`links` [7, 4, 3] and `tcp` [4, 3] are each a position and three axes."""
+    base, arm, hand, finger = _robot()
+    yield base
+    for parts, frame in zip(arm, links, strict=True):
+        yield from (part.moved(frame[0], frame[1:]) for part in parts)
+    origin, (_, y, z) = tcp[0] - panda.TCP_OFFSET * tcp[3], tcp[1:]
+    yield hand.moved(origin, tcp[1:])
+    for side, opening in zip((1, -1), fingers, strict=True):
+        place = origin + panda.FINGER_OFFSET * z + side * opening * y
+        yield finger.moved(place, tcp[1:] * [[side], [side], [1]])
+
+
+@functools.cache
+def _solid(geometry: Geometry) -> tuple[np.ndarray, np.ndarray]:
+    """Its triangles, and tints by the way that they face, which show how even a cube is turned."""
+    triangles = geometry.vertices[geometry.faces]
+    normals = np.cross(*(triangles[:, 1:] - triangles[:, :1]).swapaxes(0, 1))
+    normals /= np.linalg.norm(normals, axis=1, keepdims=True) + 1e-30
+    return triangles, 1 + 0.22 * normals @ [[1, -1, -1], [-1, 1, -1], [1, 1, 1]]
+
+
+def _posed(geometry: Geometry, scale: Any, pose: np.ndarray, colour: Any) -> Part:
+    triangles, tints = _solid(geometry)
+    axes = Rotation.from_quat(pose[3:], scalar_first=True).as_matrix().T
+    return Part(triangles * scale, colour, tints if colour != _FIXED else 1.0).moved(pose[:3], axes)
+
+
+def _moving(model: Any, body: Bodies, pose: np.ndarray, colour: Any) -> Part:
+    """The part of a body that the raw state reports."""
+    if isinstance(model, MechanismModel):
+        solid = model.mechanism.solids[body.link]
+        assert solid
+        return _posed(solid, body.scale * model.mechanism.scale, pose, colour)
+    return _posed(model.geometry, body.scale, pose, colour if body.density else _FIXED)
+
+
+def _each(models: Any, bodies: Bodies) -> Iterator[tuple[int, Any, Bodies]]:
+    for i, row in enumerate(zip(*bodies, strict=True)):
+        if (body := Bodies(*row)).model != ABSENT:
+            yield i, models[body.model], body
+
+
+def bodies(models: Any, started: Bodies, poses: np.ndarray) -> Iterator[Part]:
+    """The bodies at `poses` [K, 7]. A mechanism's other joints are drawn at zero."""
+    for i, model, body in _each(models, started):
+        yield _moving(model, body, poses[i], _COLOURS[i % len(_COLOURS)])
+        if isinstance(model, MechanismModel):
+            mechanism, turn = model.mechanism, Rotation.from_quat(body.pose[3:], scalar_first=True)
+            scale = body.scale * mechanism.scale
+            for link, solid in enumerate(mechanism.solids):
+                if solid and link != body.link:
+                    place = body.pose[:3] + turn.apply(scale * mechanism.centre(link))
+                    yield _posed(solid, scale, np.append(place, body.pose[3:]), _FIXED)
+
+
+def goal(models: Any, started: Bodies, poses: np.ndarray, radii: np.ndarray) -> Iterator[Part]:
+    """A task's markers."""
+    for i, model, body in _each(models, started):
+        if radii[i] > 0:
+            yield Part(_hull(radii[i] * _sphere(150)) + poses[i, :3], _BALL)
+        elif radii[i] == 0:
+            yield _moving(model, body, poses[i], _COLOURS[i % len(_COLOURS)])

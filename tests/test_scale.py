@@ -1,0 +1,124 @@
+"""Several seeds, devices and hosts."""
+
+import os
+import shutil
+import socket
+import subprocess
+
+import chex
+import numpy as np
+import pytest
+from conftest import TINY, command, rows
+from test_survival import count_rows, wait_for
+
+import rma2_jax
+from rma2_jax.bin import report, train
+from rma2_jax.training import checkpoints
+
+ONE_UPDATE = (*TINY, "--steps=1", "--adapter_steps=1", "--eval_episodes=1")
+
+
+def arrays(folder, part=""):
+    return {k: x for k, x in checkpoints.require(folder).arrays.items() if part in k}
+
+
+def assert_close(one, other):
+    """Adam can turn a gradient's last bit into a whole step, so a few entries may differ more."""
+    gaps = np.concatenate([abs(one[name] - other[name]).ravel() for name in one])
+    assert np.quantile(gaps, 0.99) < 2e-5 and gaps.max() < 5e-3
+
+
+def test_four_devices_give_the_update_of_one_and_a_checkpoint_moves_between_them(tmp_path, call):
+    def on_four(name):
+        flags = f"--xla_force_host_platform_device_count=4 --xla_dump_to={tmp_path / 'programs'}"
+        flags += " --xla_dump_hlo_module_re=jit_for_all --xla_dump_hlo_as_text"
+        environment = os.environ | {"XLA_FLAGS": flags}
+        subprocess.run(
+            command("train", f"--workdir={tmp_path / name}", *ONE_UPDATE),
+            env=environment,
+            check=True,
+        )
+
+    def without_phase_2(name):
+        copy = shutil.copytree(tmp_path / name, tmp_path / f"from_{name}")
+        shutil.rmtree(copy / "checkpoints/2")
+        return copy
+
+    call(train, f"--workdir={tmp_path / 'one'}", *ONE_UPDATE)
+    on_four("four")
+    programs = [path.read_text() for path in tmp_path.glob("programs/*after_optimizations.txt")]
+    assert len(programs) == 2 and all("all-reduce" in program for program in programs)
+    call(train, f"--workdir={without_phase_2('four')}", *ONE_UPDATE)
+    on_four(without_phase_2("one").name)
+    for name in ("four", "from_four", "from_one"):
+        assert_close(arrays(tmp_path / "one", "params"), arrays(tmp_path / name, "params"))
+        assert rows(tmp_path / name)[0]["ppo/kl"] == pytest.approx(
+            rows(tmp_path / "one")[0]["ppo/kl"], rel=1e-2
+        )
+
+
+def test_seeds_that_train_together_are_ordinary_runs(tmp_path, call):
+    together, flags = tmp_path / "together", (*ONE_UPDATE, "--seed=4", "--num_seeds=2")
+    assert "seed5: success" in call(train, f"--workdir={together}", *flags)
+    call(train, f"--workdir={tmp_path / 'alone'}", *ONE_UPDATE, "--seed=5")
+    assert_close(arrays(tmp_path / "alone", "params"), arrays(together / "seed5", "params"))
+    with pytest.raises(AssertionError):
+        assert_close(arrays(tmp_path / "alone", "params"), arrays(together / "seed4", "params"))
+    assert rma2_jax.load(together / "seed4").evaluation["seed"] == 4
+    assert "2 runs in 1 groups" in call(report, together, f"--out={tmp_path}/r.csv")
+
+    finished = arrays(together / "seed5")
+    with pytest.raises(SystemExit, match="further on than the other seeds"):
+        call(train, f"--workdir={together}", *flags, "--num_seeds=3")
+    for seed in ("seed4", "seed5"):  # As if it had been killed between the two seeds' saves.
+        (together / seed / "eval.json").unlink()
+    shutil.rmtree(together / "seed5/checkpoints/2")
+    call(train, f"--workdir={together}", *flags)
+    chex.assert_trees_all_equal(arrays(together / "seed5"), finished)
+
+
+# Runs a host, and records its own weights and curriculum whenever the first host saves.
+HOST = """
+import pathlib, sys
+from rma2_jax.bin import train
+from rma2_jax.training import checkpoints, loop
+save = loop.Loop.save
+def noting(self, *arguments, **options):
+    member = self._members[0]
+    state = checkpoints._digest(checkpoints.flatten(member.learned)), member.progress
+    with (member.workdir.parent / f"host{self._team.host}").open("a") as file:
+        print(state[0], state[1].steps, state[1].memories, file=file)
+    save(self, *arguments, **options)
+loop.Loop.save = noting
+train.main()
+"""
+
+
+def test_two_hosts_learn_agree_and_resume_after_one_is_killed(tmp_path):
+    workdir = tmp_path / "run"
+    flags = ("--method=adr", "--steps=60000", "--checkpoint_steps=15000", "--eval_episodes=1")
+    flags += ("--num_envs=64", "--rollout_steps=24", "--num_workers=1", f"--workdir={workdir}")
+
+    def launch():
+        with socket.create_server(("127.0.0.1", 0)) as free:
+            shared = f"--coordinator=127.0.0.1:{free.getsockname()[1]}", "--num_hosts=2"
+        python = command("train")[0], "-c", HOST
+        return [subprocess.Popen([*python, *flags, *shared, f"--host_index={i}"]) for i in (0, 1)]
+
+    hosts = launch()
+    try:
+        wait_for(lambda: count_rows(workdir) > 14, hosts[0])
+        hosts[1].kill()
+        assert hosts[0].wait(120) != 0 and hosts[1].wait()
+        assert 0 < checkpoints.require(workdir).progress.steps["teacher"] < 60000
+        hosts = launch()
+        assert [host.wait(300) for host in hosts] == [0, 0]
+    finally:
+        for host in hosts:
+            host.kill()
+    first, second = ((tmp_path / f"host{i}").read_text().splitlines() for i in (0, 1))
+    assert first == second and len(set(first)) == 5
+    logged = rows(workdir)
+    assert set(np.diff([0] + [row["step"] for row in logged])) <= set(range(1400, 1537))
+    assert arrays(workdir)["normalizers-agent-seen"] == len(logged) * 64 * 24
+    assert logged[-1]["reward/reach"] > 1.3 * logged[1]["reward/reach"]
