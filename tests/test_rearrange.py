@@ -181,6 +181,16 @@ def test_loose_goals_forgive_more_only_in_their_share_of_training_episodes(block
     assert (draw(block, 1, holdout="flip")[1].goal.targets.turn_weights == 1).all()
 
 
+def test_goals_gain_their_orientation_and_the_wrist_its_freedom_together(block):
+    for step, free in ((99, False), (100, True)):
+        task, batch = draw(block, 1, 1, position_steps=100, step=step)
+        episode, turning = first(batch), np.array([0, 0, 0, 1.0, 0, 0])
+        turned = (
+            jax.jit(task.joint_targets)(episode, episode.joints, turning)[6] - episode.joints[6]
+        )
+        assert episode.goal.targets.turn_weights[0] == free == (abs(turned) > 0.1)
+
+
 def test_a_held_start_keeps_its_block_unless_the_fingers_open_fully(block):
     task, batch = draw(block, 2, 48, assist=Assistance(held=1.0))
     aloft, targets = batch.bodies.pose[:, 0, 2] > 0.08, jax.jit(jax.vmap(task.joint_targets))
@@ -189,7 +199,7 @@ def test_a_held_start_keeps_its_block_unless_the_fingers_open_fully(block):
         for fingers in (0.3, 1.0):
             for _ in range(8):
                 action = np.tile([0, 0, 0, 0, 0, fingers], (48, 1))
-                state = advance(env, 1, np.array(targets(states[-1].joints, action)))
+                state = advance(env, 1, np.array(targets(batch, states[-1].joints, action)))
                 states.append(state)
     first, kept, dropped = (states[i].body_poses[aloft, 0, 2] for i in (0, 8, 16))
     assert aloft.mean() > 0.3 and np.median(first - kept) < 0.01
@@ -218,7 +228,7 @@ def test_a_script_flips_a_block_with_the_tasks_actions(block):
         action = jax.numpy.hstack(
             [10 * way, 2 * (np.pi / 2 - yaw), 2 * (pitch - 0.6 * now), fingers]
         )
-        return task.joint_targets(joints, action.clip(-1, 1))
+        return task.joint_targets(first(batch), joints, action.clip(-1, 1))
 
     with open_env(block, 16) as env:
         state = start(env, batch)

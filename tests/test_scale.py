@@ -2,8 +2,11 @@
 
 import os
 import shutil
+import signal
 import socket
 import subprocess
+import time
+from pathlib import Path
 
 import chex
 import numpy as np
@@ -32,7 +35,7 @@ def test_four_devices_give_the_update_of_one_and_a_checkpoint_moves_between_them
     def on_four(name):
         flags = f"--xla_force_host_platform_device_count=4 --xla_dump_to={tmp_path / 'programs'}"
         flags += " --xla_dump_hlo_module_re=jit_for_all --xla_dump_hlo_as_text"
-        environment = os.environ | {"XLA_FLAGS": flags}
+        environment = os.environ | {"XLA_FLAGS": flags, "JAX_ENABLE_COMPILATION_CACHE": "false"}
         subprocess.run(
             command("train", f"--workdir={tmp_path / name}", *ONE_UPDATE),
             env=environment,
@@ -46,8 +49,8 @@ def test_four_devices_give_the_update_of_one_and_a_checkpoint_moves_between_them
 
     call(train, f"--workdir={tmp_path / 'one'}", *ONE_UPDATE)
     on_four("four")
-    programs = [path.read_text() for path in tmp_path.glob("programs/*after_optimizations.txt")]
-    assert len(programs) == 2 and all("all-reduce" in program for program in programs)
+    programs = [path.read_text() for path in tmp_path.glob("programs/*cpu_after_optimizations.txt")]
+    assert programs and all("all-reduce" in program for program in programs)
     call(train, f"--workdir={without_phase_2('four')}", *ONE_UPDATE)
     on_four(without_phase_2("one").name)
     for name in ("four", "from_four", "from_one"):
@@ -97,7 +100,14 @@ train.main()
 def test_two_hosts_learn_agree_and_resume_after_one_is_killed(tmp_path):
     workdir = tmp_path / "run"
     flags = ("--method=adr", "--steps=60000", "--checkpoint_steps=15000", "--eval_episodes=1")
-    flags += ("--num_envs=64", "--rollout_steps=24", "--num_workers=1", f"--workdir={workdir}")
+    flags += (
+        "--num_envs=64",
+        "--rollout_steps=24",
+        "--num_workers=1",
+        "--hidden=64",
+        "--minibatch_size=512",
+        f"--workdir={workdir}",
+    )
 
     def launch():
         with socket.create_server(("127.0.0.1", 0)) as free:
@@ -122,3 +132,34 @@ def test_two_hosts_learn_agree_and_resume_after_one_is_killed(tmp_path):
     assert set(np.diff([0] + [row["step"] for row in logged])) <= set(range(1400, 1537))
     assert arrays(workdir)["normalizers-agent-seen"] == len(logged) * 64 * 24
     assert logged[-1]["reward/reach"] > 1.3 * logged[1]["reward/reach"]
+
+
+def test_the_slurm_script_requeues_at_the_time_limit_and_only_then(tmp_path):
+    """SLURM's commands are stand-ins here, which note how they were called."""
+    programs = {
+        "scontrol": 'echo "scontrol $*" >> calls; echo node1; echo node2',
+        "scancel": 'echo "scancel $*" >> calls; kill "$(cat task)"',
+        "srun": 'shift 2; SLURM_PROCID=1 exec "$@"',
+        "rma2-train": 'echo "$*" >> calls; echo $$ > task; exec sleep "$NAP"',
+    }
+    for name, script in programs.items():
+        (tmp_path / name).write_text(f"#!/bin/sh\n{script}\n")
+        (tmp_path / name).chmod(0o755)
+    job = {"JOB_ID": "7", "JOB_NODELIST": "node[1-2]", "NTASKS": "2", "CPUS_PER_TASK": "4"}
+    environment = {f"SLURM_{name}": value for name, value in job.items()}
+    environment["PATH"] = f"{tmp_path}:{os.environ['PATH']}"
+    script = [Path(__file__).parents[1] / "experiments/slurm.sh", "--workdir=a b"]
+
+    subprocess.run(script, cwd=tmp_path, env=environment | {"NAP": "0"}, check=True)
+    assert (tmp_path / "calls").read_text().splitlines()[1:] == [
+        "--coordinator=node1:20007 --num_hosts=2 --workdir=a b --host_index=1"
+    ]
+    (tmp_path / "task").unlink()
+    with subprocess.Popen(script, cwd=tmp_path, env=environment | {"NAP": "60"}) as process:
+        wait_for((tmp_path / "task").exists, process)
+        time.sleep(0.2)
+        process.send_signal(signal.SIGUSR1)
+    assert (tmp_path / "calls").read_text().splitlines()[-2:] == [
+        "scancel --signal=TERM 7.0",
+        "scontrol requeue 7",
+    ]

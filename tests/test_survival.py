@@ -35,7 +35,9 @@ def untimed(folder):
 
 
 def wait_for(condition, process):
+    deadline = time.monotonic() + 240
     while not condition():
+        assert time.monotonic() < deadline
         with pytest.raises(subprocess.TimeoutExpired):
             process.wait(0.01)
 

@@ -77,7 +77,8 @@ class FixedGoals:
     """An episode is a function of the seed, the stream, its number and the curriculum's progress.
 
     The ranges widen linearly from nominal over `curriculum_steps`, as of the step at which a block
-    of episodes is first drawn on. `started` is the only state.
+    of episodes is first drawn on. Before `position_steps`, goals have no orientation. `started` is
+    the only state.
     """
 
     memory: Any = None
@@ -90,9 +91,11 @@ class FixedGoals:
         stream: int,
         assist: Assistance = _NO_ASSISTANCE,
         curriculum_steps: int = 0,
+        position_steps: int = 0,
     ) -> None:
         self._sampler, self._ranges = sampler, ranges
         self._assist, self._curriculum_steps = assist, curriculum_steps
+        self._position_steps = position_steps
         self._key = jax.random.fold_in(jax.random.key(seed), stream)
         self._held: tuple[int, Episode] | None = None
         self.started = 0
@@ -131,6 +134,7 @@ class FixedGoals:
         if self._held is None or self._held[0] != block:
             numbers = np.arange(block * _BLOCK, (block + 1) * _BLOCK, dtype=np.int32)
             models, bounds = self._models(numbers), self._bounds(numbers, step)
-            drawn = self._sampler(self._key, numbers, models, bounds, self._assistance())
+            assist = self._assistance()._replace(turns=step >= self._position_steps)
+            drawn = self._sampler(self._key, numbers, models, bounds, assist)
             self._held = block, jax.device_get(drawn)
         return self._held[1]

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import flax.linen as nn
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from rma2_jax.learning.distributions import Categorical, Distribution, Gaussian
@@ -74,6 +75,15 @@ class Encoder(nn.Module):
         return nn.tanh(Mlp(self.hidden, self.latent)(features))
 
 
+def _ordered_basis(bins: int) -> np.ndarray:
+    """Rows of logits: a tilt, a bowl, and then weaker waves.
+
+    They span every distribution, but neighbouring levels learn together, as under a Gaussian.
+    """
+    orders, places = np.arange(1, bins + 1)[:, None], (np.arange(bins) + 0.5) / bins
+    return (3 * np.cos(np.pi * orders * places) / orders**1.5).astype(np.float32)
+
+
 class Actor(nn.Module):
     """π: `bins` levels for each action or, with none, a Gaussian.
 
@@ -97,7 +107,8 @@ class Actor(nn.Module):
         outputs = self.actions * (self.bins or 1)
         mean = Mlp(self.hidden, outputs, 0.01, self.activation, self.item_hidden)(features, items)
         if self.bins:
-            return Categorical(nn.log_softmax(mean.reshape(*mean.shape[:-1], -1, self.bins)))
+            terms = mean.reshape(*mean.shape[:-1], -1, self.bins)
+            return Categorical(nn.log_softmax(terms @ _ordered_basis(self.bins)))
         initial = nn.initializers.constant(jnp.log(self.initial_std - self.min_std))
         log_excess = self.param("log_excess_std", initial, (self.actions,))
         log_std = jnp.log(self.min_std + jnp.exp(log_excess))

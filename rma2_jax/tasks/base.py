@@ -51,6 +51,7 @@ class Assistance(NamedTuple):
     held: float = 0.0
     scattered: float = 0.0
     loose: float = 0.0  # The share in which `rearrange` forgives more than 0.2 rad.
+    turns: bool = True  # If not, its goals have no orientation.
     difficulty: Difficulty = Difficulty()
 
     @property
@@ -165,7 +166,7 @@ class Task(abc.ABC):
         """The action for a policy's output."""
         return controller.fine_action(output)
 
-    def joint_targets(self, joints: Array, action: Array) -> Array:
+    def joint_targets(self, episode: Episode, joints: Array, action: Array) -> Array:
         """The drive targets [9] that carry out an action."""
         return controller.joint_targets(joints, action)
 

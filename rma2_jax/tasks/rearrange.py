@@ -76,7 +76,8 @@ class Rearrange(Playable):
         "agent": gripper.LEGEND["agent"] + ", the gripper's yaw and pitch 2",
         "action": "a translation 3 along the gripper's heading, to its left and up, in units of "
         "0.08 m; changes of yaw and pitch 2 in units of 0.5 rad; the fingers 1, which squeeze "
-        "below -0.1 if each is 0.035 m open or more, and below 0.5 if not",
+        "below -0.1 if each is 0.035 m open or more, and below 0.5 if not. The pitch's change is "
+        "added to 0.6 of the present pitch. For goals with no orientation, both changes are ignored",
         "present": "1 for each row that is an object, and 0 for padding",
         "object": "a row for each object, as Rearrange.observe lays it out",
         "goal": "a row for each object: 5 d and tanh(25 d) for d = goal - TCP in the frame of the "
@@ -130,7 +131,7 @@ class Rearrange(Playable):
         )
         # A loose goal's tolerance is spread evenly in its logarithm, up to half a turn.
         slack = jnp.maximum(1 - loose / (assist.loose + 1e-9), 0)
-        weight = self._turn_weight * (placement.ANGLE_TOLERANCE / np.pi) ** slack
+        weight = self._turn_weight * assist.turns * (placement.ANGLE_TOLERANCE / np.pi) ** slack
         goal = Goal(
             targets._replace(turn_weights=weight * targets.turn_weights),
             present * density * shape.volume * physics.scale**3,
@@ -177,7 +178,7 @@ class Rearrange(Playable):
         held = starts.held(
             poses[0, :3].at[2].set(down), resting, grasps, aloft, draws.at[1].set(0.5)
         )
-        pitch = self._turn_weight * _MOST_LEAN * (2 * lean - 1)
+        pitch = self._turn_weight * assist.turns * _MOST_LEAN * (2 * lean - 1)
         yaw, _ = controller.level_angles(held.tcp)
         # Over an object that is on the table, the open gripper may have some way still to go.
         way = (held.pose[2] <= down) * jnp.maximum(2 * away - 0.6, 0)
@@ -192,12 +193,13 @@ class Rearrange(Playable):
         return joints, poses.at[0].set(pose)
 
     def action(self, output: Array) -> Array:
-        """Gentler near zero. The wrist keeps still if goals have no orientation."""
-        output = jnp.clip(output, -1.0, 1.0) * np.array([1, 1, 1, *[self._turn_weight] * 2, 1])
+        """Gentler near zero."""
+        output = jnp.clip(output, -1.0, 1.0)
         return output * (0.15 + 0.85 * abs(output))
 
-    def joint_targets(self, joints: Array, action: Array) -> Array:
-        """The TCP stays over the table."""
+    def joint_targets(self, episode: Episode, joints: Array, action: Array) -> Array:
+        """The TCP stays over the table. The wrist keeps still if the goal has no orientation."""
+        action = jnp.asarray(action).at[3:5].multiply(episode.goal.targets.turn_weights.any())
         return controller.level_targets(joints, action, *self.area.table.bounds)
 
     def observe(self, episode: Episode, state: RawState) -> Observation:

@@ -20,7 +20,7 @@ from rma2_jax.training.vocabulary import Vocabulary
 
 FORMAT_VERSION = 1
 PRETRAINED = Path(__file__).parents[1] / "pretrained"
-_INTERRUPTED = ".interrupted"
+_INTERRUPTED, _PARTIAL = ".interrupted", ".orbax-checkpoint-tmp"
 _NAME = re.compile(rf"(\d+)({re.escape(_INTERRUPTED)})?")
 _TRAINING_ONLY = re.compile(r"\b(critic|optimizer|returns|past|updates)\b")
 _LIBRARIES = ("rma2-jax", "jax", "flax", "optax", "orbax-checkpoint", "sapien", "numpy")
@@ -106,7 +106,7 @@ def _stored(workdir: Path) -> list[tuple[int, bool, Path]]:
 
 
 def _alone() -> ocp.Context:
-    """Hosts do not wait for each other: one writes, and any may read."""
+    """A host may read without the others."""
     context, host = ocp.Context(), jax.process_index()
     context.multiprocessing.primary_host, context.multiprocessing.active_processes = host, {host}
     return context
@@ -117,7 +117,10 @@ def _digest(arrays: dict[str, np.ndarray]) -> str:
 
 
 def save(workdir: Path, checkpoint: Checkpoint, resumable: bool = True) -> None:
-    """Adds a checkpoint, and only then drops all but the two newest that can be resumed."""
+    """Adds a checkpoint, and only then drops all but the two newest that can be resumed.
+
+    All hosts must call it, and the first one writes.
+    """
     run = {
         "format_version": FORMAT_VERSION,
         "config": dataclasses.asdict(checkpoint.config),
@@ -130,22 +133,21 @@ def save(workdir: Path, checkpoint: Checkpoint, resumable: bool = True) -> None:
     updates, folder = checkpoint.progress.updates, workdir.resolve() / "checkpoints"
     path = folder / f"{updates}{'' if resumable else _INTERRUPTED}"
     try:
-        with _alone():
-            arrays = {"arrays": checkpoint.arrays}
-            ocp.save_checkpointables(path, arrays, overwrite=True, custom_metadata=run)
+        arrays = {"arrays": checkpoint.arrays}
+        ocp.save_checkpointables(path, arrays, overwrite=True, custom_metadata=run)
     except Exception as error:  # Orbax and TensorStore raise many kinds.
         cause = re.search(
             r"No space left on device|File too large|Disk quota exceeded|$", str(error)
         )
         raise InputError(f"cannot write {path}: {(cause and cause[0]) or error}") from error
     finally:
-        for partial in folder.glob("*.orbax-checkpoint-tmp*"):
+        for partial in () if jax.process_index() else folder.glob(f"*{_PARTIAL}*"):
             shutil.rmtree(partial, ignore_errors=True)
-    stored = _stored(workdir)
+    stored = [] if jax.process_index() else _stored(workdir)
     older = [other for number, usable, other in stored if usable and number < updates]
     for other in {other for *_, other in stored} - {path, *older[: 2 - resumable]}:
         # Renamed first, so that a kill leaves no half of a checkpoint under a good name.
-        shutil.rmtree(other.rename(f"{other}.orbax-checkpoint-tmp"))
+        shutil.rmtree(other.rename(f"{other}{_PARTIAL}"))
 
 
 def load(workdir: Path, resumable: bool = False, until: float = math.inf) -> Checkpoint | None:

@@ -22,7 +22,7 @@ BACKENDS = ("sapien", "maniskill2")
 LATENTS = ("estimated", "true", "zero", "shuffled")
 HOLDOUTS = ("objects", *MOVES, *ARRANGEMENTS)
 _COUNTS = (1, 8)
-_REARRANGE_ONLY = ("num_objects", "min_objects", "match", "area", "loose_goals")
+_REARRANGE_ONLY = ("num_objects", "min_objects", "match", "area", "loose_goals", "position_steps")
 _SEEDS = (0, 2**31 - 1)
 _RATES = (1e-8, 0.1)
 _WIDTHS = (1, 4096)
@@ -75,6 +75,9 @@ class Config:
     scattered_starts: float = setting(0.3, "Share of training starts after a miss.", (0, 1))
     loose_goals: float = setting(
         0.0, "Rearrange: share of training episodes with a wider angle tolerance.", (0, 1)
+    )
+    position_steps: int = setting(
+        0, "Rearrange: first steps, in which orientation does not count.", (0, 10**10)
     )
     curriculum_steps: int = setting(400_000, "Steps until the ranges are full.", (0, 10**10))
     adr_widen: float = setting(0.5, "ADR widens a bound with more success than this.", (0, 1))

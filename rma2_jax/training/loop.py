@@ -60,7 +60,8 @@ class Loop:
                 for same in phases:
                     self._finish(same)
         except KeyboardInterrupt:
-            if self._members[0].progress.updates > self._saved:
+            # Hosts save together, and a signal does not find them all at one update.
+            if self._team.hosts == 1 and self._members[0].progress.updates > self._saved:
                 self.save(resumable=False)
             raise
 
@@ -183,7 +184,7 @@ class Loop:
     def save(self, resumable: bool = True) -> None:
         """Writes each seed's checkpoint."""
         experiment, wall_time = self._experiment, time.monotonic() - self._started
-        for member in self._written:
+        for member in self._members:
             checkpoint = Checkpoint(
                 member.config,
                 experiment.agent.vocabulary,

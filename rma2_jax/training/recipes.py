@@ -40,22 +40,24 @@ RECIPES: dict[tuple[str, str | None], dict[str, Any]] = {
         "method": "dr",
         "goals": "self_play",
         "ranges": "nominal",
-        "steps": 4_000_000,
+        "steps": 12_000_000,
+        "checkpoint_steps": 400_000,
+        "position_steps": 1_000_000,
+        "loose_goals": 0.6,
         "held_starts": 0.4,
         "scattered_starts": 0.35,
-        "episode_steps": 20,
+        "episode_steps": 28,
         "alice_steps": 10,
-        "abc_weight": 0.2,
-        "loose_goals": 0.6,
-        "checkpoint_steps": 400_000,
+        "alice_entropy_weight": 0.005,
+        "goals_per_episode": 2,
+        "abc_weight": 0.15,
         "action_bins": 5,
         "acting_noise": 0.5,
-        "hidden": (256, 128),
-        "discount": 0.93,
-        "learning_rate": 1e-3,
-        "final_learning_rate": 1e-4,
-        "entropy_weight": 0.005,
-        "epochs": 4,
+        "hidden": (256, 256),
+        "discount": 0.94,
+        "learning_rate": 6e-4,
+        "final_learning_rate": 8e-5,
+        "entropy_weight": 0.004,
     },
     ("pick", "cube"): {
         "steps": 700_000,
@@ -102,11 +104,10 @@ def resolve(**given: Any) -> Config:
         raise InputError("to train in ManiSkill2, give both --backend=maniskill2 and --env_id")
     if given.get("env_id"):
         settings = _STOCK_RECIPE
-    if "steps" in given and given["steps"] > 0:  # A shorter run must still finish its curriculum.
-        curriculum = min(
-            settings.get("curriculum_steps", Config.curriculum_steps), given["steps"] // 3
-        )
-        settings = settings | {"curriculum_steps": curriculum}
+    if given.get("steps", 0) > 0:  # A shorter run must still finish its curricula.
+        for name in ("curriculum_steps", "position_steps"):
+            length = settings.get(name, getattr(Config, name))
+            settings = settings | {name: min(length, given["steps"] // 3)}
     if given.get("num_envs", 0) > 0:  # An update keeps its size, unless rollouts get too short.
         recipe = Config(**settings, task=task)
         samples = recipe.num_envs * recipe.rollout_steps

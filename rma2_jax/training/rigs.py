@@ -154,7 +154,7 @@ class SapienRig:
     ) -> Command:
         state, masses = unpack_state(reading.state), self.task.masses(episode)
         disturbance, forces = gripper.disturb(masses, episode, state, disturbance, age)
-        return (self.task.joint_targets(state.joints, action), forces), disturbance
+        return (self.task.joint_targets(episode, state.joints, action), forces), disturbance
 
 
 class _StockRules:

@@ -38,6 +38,7 @@ def training_source(experiment: Experiment, seed: int, stream: Stream) -> Episod
         stream + len(Stream) * team.host,
         Assistance(config.held_starts * first, config.scattered_starts, config.loose_goals),
         config.curriculum_steps * first,
+        config.position_steps * first,
     )
     source: EpisodeSource
     if first and experiment.agent.method.schedule == "adaptive":
