@@ -12,6 +12,7 @@ import pytest
 import rma2_jax
 import rma2_jax.gym
 from rma2_jax.bin import export
+from rma2_jax.tasks import controller, gripper
 
 
 class Exported:
@@ -74,9 +75,6 @@ def test_the_metadata_says_how_to_use_it(exported):
 
 
 def test_the_policy_repeats_the_evaluations_actions_and_a_reset_forgets():
-    """Recordings keep no image features, so the gripper is given the depth that they keep."""
-    from rma2_jax.tasks import controller, gripper
-
     run = rma2_jax.load("pick_cube")
     (recording,), policy = run.rollout(1), run.policy()
 

@@ -77,7 +77,7 @@ class Rearrange(Playable):
         "action": "a translation 3 along the gripper's heading, to its left and up, in units of "
         "0.08 m; changes of yaw and pitch 2 in units of 0.5 rad; the fingers 1, which squeeze "
         "below -0.1 if each is 0.035 m open or more, and below 0.5 if not. The pitch's change is "
-        "added to 0.6 of the present pitch. For goals with no orientation, both changes are ignored",
+        "added to 0.6 of the present pitch. Goals with no orientation ignore both changes",
         "present": "1 for each row that is an object, and 0 for padding",
         "object": "a row for each object, as Rearrange.observe lays it out",
         "goal": "a row for each object: 5 d and tanh(25 d) for d = goal - TCP in the frame of the "

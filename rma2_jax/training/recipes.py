@@ -104,6 +104,8 @@ def resolve(**given: Any) -> Config:
         raise InputError("to train in ManiSkill2, give both --backend=maniskill2 and --env_id")
     if given.get("env_id"):
         settings = _STOCK_RECIPE
+    if given.get("init"):  # That Bob has already learned positions.
+        settings = settings | {"position_steps": 0}
     if given.get("steps", 0) > 0:  # A shorter run must still finish its curricula.
         for name in ("curriculum_steps", "position_steps"):
             length = settings.get(name, getattr(Config, name))
