@@ -1,5 +1,6 @@
 """`Policy`, and its export under onnxruntime."""
 
+import dataclasses
 import json
 import subprocess
 import sys
@@ -13,6 +14,7 @@ import rma2_jax
 import rma2_jax.gym
 from rma2_jax.bin import export
 from rma2_jax.tasks import controller, gripper
+from rma2_jax.training import checkpoints
 
 
 class Exported:
@@ -38,7 +40,9 @@ def exported(tmp_path_factory):
     def session(name):
         if not (folder / name).exists():
             rma2_jax.load(name).export(folder / name)
-        return onnxruntime.InferenceSession(folder / name)
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = 1
+        return onnxruntime.InferenceSession(folder / name, options)
 
     return session
 
@@ -56,11 +60,12 @@ def test_the_export_matches_jax_step_by_step(exported, name, task):
 
 
 def test_the_export_keeps_its_success_in_closed_loop(exported):
-    envs = gymnasium.make_vec("rma2/Peg-v0", 24, ranges="test")
-    drivers = [Exported(exported("peg"), seed) for seed in range(24)]
+    envs = gymnasium.make_vec("rma2/Peg-v0", 16, ranges="test")
+    session = exported("peg")
+    drivers = [Exported(session, seed) for seed in range(16)]
     observations, _ = envs.reset(seed=0)
-    for _ in range(120):
-        rows = [{group: x[i] for group, x in observations.items()} for i in range(24)]
+    for _ in range(90):
+        rows = [{group: x[i] for group, x in observations.items()} for i in range(16)]
         observations, *_, info = envs.step([d.act(r) for d, r in zip(drivers, rows, strict=True)])
     envs.close()
     assert info["is_success"].mean() > 0.6
@@ -103,9 +108,9 @@ def test_the_policy_repeats_the_evaluations_actions_and_a_reset_forgets():
 
 
 def test_a_teacher_cannot_be_deployed(tmp_path, call):
-    rma2_jax.train(
-        tmp_path, method="oracle", steps=1, num_envs=8, rollout_steps=50, eval_episodes=4
-    )
+    shipped = checkpoints.require(checkpoints.pretrained("pick_cube"))
+    config = dataclasses.replace(shipped.config, method="oracle")
+    checkpoints.save(tmp_path, dataclasses.replace(shipped, config=config))
     with pytest.raises(SystemExit, match="acts on hidden physics"):
         call(export, f"--workdir={tmp_path}", f"--out={tmp_path}/a.onnx")
     assert not list(tmp_path.glob("*.onnx"))

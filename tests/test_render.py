@@ -74,7 +74,7 @@ def test_only_failures_are_kept(tmp_path, call):
     with pytest.raises(SystemExit, match="none of 2 episodes failed"):
         call(render, *flags, "--episodes=1", "--search=2")
     assert "of 1 episodes, of which 0 succeed" in call(
-        render, *flags, "--episodes=1", "--objects=shapes"
+        render, *flags, "--episodes=1", "--objects=shapes", "--search=12"
     )
 
 

@@ -109,6 +109,6 @@ def test_a_browser_shows_names_as_text(runs, tmp_path, call):
     )
     assert "<title>rma2-jax report</title>" in page and "<script" not in page
     assert all(f"<td>{html.escape(name, quote=False)}" in page for name in (NAME, OBJECT))
-    assert page.count("<img") == page.count('src="data:image/svg') > 4 and 'alt="Heat map"' in page
+    assert page.count("<img") == page.count('src="data:image/svg') == 4 and 'alt="Heat map"' in page
     differing = page[page.index('id="flags"') : page.index("Those that all runs share")]
     assert "--method" in differing and "--epochs" not in differing

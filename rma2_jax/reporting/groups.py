@@ -82,10 +82,19 @@ def _read(folder: Path) -> Run:
     try:
         ordered = sorted(filter(None, found), key=_size)
         reports = {evaluation.protocol(report): report for report in ordered}
-    except (KeyError, TypeError, AttributeError) as error:
+        for report in ordered:
+            _check(report)
+    except (KeyError, TypeError, AttributeError, ValueError) as error:
         raise InputError(f"an evaluation in {folder} is damaged: {error!r}") from error
     metrics = records.as_columns(records.read_metrics(folder))
     return Run(folder, records.read_flags(folder), metrics, reports)
+
+
+def _check(report: Report) -> None:
+    for result in (report, *report["per_object"].values()):
+        if not (0 <= result["success_rate"] <= 1 <= result["episodes"] < 1e12):
+            raise ValueError("a rate or a count is out of range")
+    _ = report["task"], report["method"], report["episode_length"] + report["training_seconds"]
 
 
 def _size(report: Report) -> tuple[int, int]:

@@ -35,7 +35,8 @@ def read_mesh(path: Path, solid: bool = True) -> trimesh.Trimesh:
         raise InputError(f"{path} has no triangles: it is empty, truncated or a point cloud")
     if len(loaded.faces) > MAX_FACES:
         raise InputError(f"{path} has {len(loaded.faces):,} triangles; the limit is {MAX_FACES:,}")
-    if loaded.faces.max() >= len(loaded.vertices) or not np.isfinite(loaded.vertices).all():
+    points = loaded.vertices
+    if loaded.faces.max() >= len(points) or points.shape[1] != 3 or not (abs(points) < 1e9).all():
         raise InputError(damaged)
     mesh = trimesh.Trimesh(loaded.vertices, loaded.faces)
     if _ends_early(kind, data, mesh):

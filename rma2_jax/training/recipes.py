@@ -80,6 +80,20 @@ RECIPES: dict[tuple[str, str | None], dict[str, Any]] = {
     ("pick", None): {"acting_noise": 0.7},
 }
 
+# What changes in a recipe of `pick` when Alice sets the goals.
+_PICK_WITH_ALICE = {
+    "steps": 2_000_000,
+    "adapter_steps": 300_000,
+    "rollout_steps": 16,
+    "learning_rate": 7e-4,
+    "held_starts": 0.45,
+    "scattered_starts": 0.25,
+    "alice_steps": 25,
+    "alice_entropy_weight": 0.002,
+    "goals_per_episode": 2,
+    "abc_weight": 0.02,  # Bob's reward is dense, so he has little to learn from her.
+}
+
 # Stock environments are slower than ours, and their episodes have no training starts.
 _STOCK_RECIPE = {
     "method": "dr",
@@ -100,6 +114,9 @@ def resolve(**given: Any) -> Config:
     catalogue = TASKS[task].catalogue
     objects = given["objects"] = catalogue.canonical(given.get("objects", catalogue.names[0]))
     settings = RECIPES.get((task, objects)) or RECIPES.get((task, None), {})
+    if (task, given.get("goals")) == ("pick", "self_play"):
+        steps = max(settings.get("steps", Config.steps), _PICK_WITH_ALICE["steps"])
+        settings = settings | _PICK_WITH_ALICE | {"steps": steps}
     if bool(given.get("env_id")) != (given.get("backend") == "maniskill2"):
         raise InputError("to train in ManiSkill2, give both --backend=maniskill2 and --env_id")
     if given.get("env_id"):
