@@ -21,7 +21,7 @@ class RayCaster:
         return self._scene.run(*flat, query="DISTANCE").reshape(shape[:-1])
 
     def faces(self, origins: np.ndarray, directions: np.ndarray) -> np.ndarray:
-        """The number of the face that each of the rays [N, 3] hits, or -1."""
+        """The number of the face that each ray hits, or -1, as a flat array."""
         return self._scene.run(*_flatten(origins, directions)[0])
 
     def hits(self, origins: np.ndarray, directions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

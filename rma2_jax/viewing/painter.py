@@ -15,6 +15,9 @@ from rma2_jax.viewing import parts
 from rma2_jax.viewing.parts import Part
 
 _OVERSAMPLING = 2
+_OTHER_PIXELS = np.array([[0, 1, 1], [1, 0, 1]])[..., None]  # of a square, as rows and columns
+_VISIBLE_BITS = np.uint32(0xFFE0E0E0)  # Colours that agree in these need no smooth edge.
+_IN_SHADOW = 1 << 24  # It is the word of no opaque colour.
 _HALF_HEIGHT = 0.3  # of the picture, at a distance of 1
 _BEHIND = np.array([0.7, -0.55, 0.45]) / np.linalg.norm(
     [0.7, -0.55, 0.45]
@@ -48,20 +51,33 @@ class _Camera:
         line = (off_line < 0.0012) * np.clip(3 - depth, 0, 1)
         return _opaque(_TABLE + line * (_LINES - _TABLE))
 
-    def see(self, shown: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-        """The pixels that the groups of triangles cover, and the number of the triangle in each."""
-        near = np.zeros(self.rays.shape[:2], bool)
-        for triangles in shown:  # Rays are cast only near a group.
+    def see(self, shown: Sequence[np.ndarray], looks: np.ndarray) -> np.ndarray:
+        """What each pixel shows: the entry of `looks` for its triangle, or 0 for none.
+
+        One ray is cast in each square of four pixels, and the others only along visible edges.
+        """
+        coarse, half = self.rays[::2, ::2], self.size // 2
+        near = np.zeros(coarse.shape[:2], bool)
+        for triangles in shown:  # Nor are any cast far from a group of triangles.
             local = self._axes @ (triangles.reshape(-1, 3) - self.position).T
-            pixels = local[:2] / np.maximum(local[2], 1e-3) * self._focal + self.size[:, None] / 2
+            pixels = (local[:2] / np.maximum(local[2], 1e-3) * self._focal + half[:, None]) / 2
             (left, top), (right, bottom) = np.clip(
-                [pixels.min(1), pixels.max(1) + 1], 0, self.size
+                [pixels.min(1), pixels.max(1) + 1], 0, half
             ).astype(int)
             near[top:bottom, left:right] = True
-        corners, index = np.vstack(shown).reshape(-1, 3), np.flatnonzero(near)
+        corners, looks = np.vstack(shown).reshape(-1, 3), np.append(looks, np.uint32(0))
         caster = RayCaster(corners, np.arange(len(corners)).reshape(-1, 3))
-        faces = caster.faces(self.position, self.rays.reshape(-1, 3).take(index, 0))
-        return index[faces >= 0], faces[faces >= 0]
+        seen = np.zeros(near.shape, np.uint32)
+        seen[near] = looks[caster.faces(self.position, coarse[near])]
+
+        rough = np.pad(seen & _VISIBLE_BITS, (0, 1), "edge")
+        edges = (rough[:-1, :-1] != rough[1:, :-1]) | (rough[:-1, :-1] != rough[:-1, 1:])
+        rows, columns = 2 * np.array(edges.nonzero())[:, None] + _OTHER_PIXELS
+        seen = seen.repeat(2, 1).repeat(2, 0)
+        seen[rows, columns] = looks[caster.faces(self.position, self.rays[rows, columns])].reshape(
+            3, -1
+        )
+        return seen
 
     def shade(self, part: Part) -> np.ndarray:
         """Each triangle's colour [N, 4], by the light and by a weaker one at the camera."""
@@ -79,7 +95,7 @@ def _opaque(colours: np.ndarray) -> np.ndarray:
 
 
 def _words(pixels: np.ndarray) -> np.ndarray:
-    return pixels.view(np.uint32).ravel()
+    return pixels.view(np.uint32)[..., 0]
 
 
 def _shadow(triangles: np.ndarray) -> np.ndarray:
@@ -121,8 +137,10 @@ class Painter:
         table = camera.table()
         shadowed = _words(_opaque(_SHADOW * table[..., :3]))
         if ghosts:
-            veiled, faces = camera.see([ghost.triangles for ghost in ghosts])
-            veil = _GHOST * np.vstack([camera.shade(ghost) for ghost in ghosts])[faces]
+            colours = _words(np.vstack([camera.shade(ghost) for ghost in ghosts]))
+            seen = camera.see([ghost.triangles for ghost in ghosts], colours)
+            veiled = np.flatnonzero(seen)
+            veil = _GHOST * seen.reshape(-1, 1)[veiled].view(np.uint8)
 
         for frames, joints, poses in zip(
             self._frames(states.joints), states.joints, states.body_poses, strict=True
@@ -133,14 +151,12 @@ class Painter:
             ]
             solids = [part.triangles for part in shown]
             colours = _words(np.vstack([camera.shade(part) for part in shown]))
-            pixels, faces = camera.see([*solids, *map(_shadow, solids)])
-            picture = table.copy()
-            lit = faces < len(colours)
-            _words(picture)[pixels] = np.where(
-                lit, colours.take(faces, mode="clip"), shadowed[pixels]
-            )
+            looks = np.append(colours, np.full_like(colours, _IN_SHADOW))
+            picture = camera.see([*solids, *map(_shadow, solids)], looks)
+            np.copyto(picture, shadowed, where=picture == _IN_SHADOW)
+            np.copyto(picture, _words(table), where=picture == 0)
             if ghosts:
-                flat = picture.reshape(-1, 4)
+                flat = picture.reshape(-1, 1).view(np.uint8)
                 flat[veiled] = (1 - _GHOST) * flat[veiled] + veil
             yield (
                 Image.frombuffer("RGBX", tuple(camera.size), picture)
