@@ -52,9 +52,11 @@ class Push(Task):
     def rewards(self, episode, state):
         """Named terms, each of which is logged. `pay` puts 1 in their place on success."""
         tcp, position = controller.tcp_frame(state.joints), state.body_poses[0, :3]
+        way = episode.goal - position
+        behind = position - 0.03 * way / frames.norm(way)
         terms = {
-            "reach": 0.2 * falloff(8 * frames.norm(position - tcp.position)),
-            "push": 0.6 * falloff(8 * frames.norm(episode.goal - position)),
+            "reach": 0.2 * falloff(12 * frames.norm(behind - tcp.position)),
+            "push": 0.6 * falloff(12 * frames.norm(way)),
         }
         return pay(self.success(episode, state), terms)
 
@@ -63,6 +65,5 @@ class Push(Task):
         return Markers.ball(episode.goal, RADIUS)
 
 
-rma2_jax.register_task(
-    "push", Push, steps=300_000, adapter_steps=50_000, curriculum_steps=100_000, hidden=(128, 128)
-)
+RECIPE = {"steps": 300_000, "adapter_steps": 50_000, "curriculum_steps": 100_000, "num_envs": 128}
+rma2_jax.register_task("push", Push, **RECIPE, hidden=(128, 128), minibatch_size=256, discount=0.85)

@@ -45,6 +45,8 @@ def test_training_leaves_the_documented_files(tiny_run):
     assert (np.diff([row["wall_time"] for row in logged]) > 0).all()
     assert {"step", "reward/reach", "ppo/kl", "time/simulate", "time/learn"} < set(logged[0])
     assert "--steps=700\n" in (tiny_run / "config.flags").read_text()
+    stored = json.loads((tiny_run / "checkpoints/4/_CHECKPOINT_METADATA").read_text())
+    assert stored["custom_metadata"]["versions"]["numpy"] == np.__version__
     plotted = [
         (event.step, value.simple_value)
         for event in events(tiny_run / "tensorboard/teacher")

@@ -232,7 +232,8 @@ def test_a_script_flips_a_block_with_the_tasks_actions(block):
 
     with open_env(block, 16) as env:
         state = start(env, batch)
-        for stage in ((0.1, 0.8, 1), (0.025, 0.8, 1), (0.025, 0.8, -1), (0.1, -0.77, -1)):
+        grasp = (0.1, 0.8, 1), (0.025, 0.8, 1), (0.025, 0.8, -1)
+        for stage in (*grasp, (0.1, 0.8, -1), (0.1, -0.77, -1)):
             for _ in range(24):
                 goal = upright[:, 0, :3], *np.repeat(np.c_[[*stage]], 16, 1)
                 state = advance(env, 1, np.array(towards(state.joints, *goal)))

@@ -20,8 +20,10 @@ from rma2_jax.tasks.base import Options
 from rma2_jax.tasks.rearrange import Rearrange
 from rma2_jax.training import checkpoints, evaluation, trainer
 from rma2_jax.training.config import EvalConfig
+from rma2_jax.training.experiment import Experiment
 from rma2_jax.training.recipes import resolve
 from rma2_jax.training.rivals import Rivals
+from rma2_jax.training.vocabulary import Vocabulary
 
 REST = 0.0255
 START = np.array([[-0.1, 0, REST, 1, 0, 0, 0], [-0.1, 0.1, REST, 1, 0, 0, 0]], np.float32)
@@ -165,6 +167,20 @@ def test_the_manual_curriculum_grows_only_with_success(sampler):
     assert after(3, False) == [0, 0, 0, 0]
     assert after(6, True) == pytest.approx([0.2, 0.2, 0.05, 0.05])
     assert after(50, True) == pytest.approx([1, 1, 0.5, 0.5])
+
+
+def test_a_gaussian_alice_drifts_one_way_for_a_whole_game_and_leans_to_grip(cube):
+    experiment = Experiment(resolve(goals="self_play"), cube, Vocabulary.of(cube), 0)
+    rivalry, alice = experiment.rivalry, jax.jit(experiment.init)(0).rivals.alice.params["policy"]
+    seen = {group: np.zeros((400, *x.shape[1:])) for group, x in experiment.example.items()}
+    seeds = np.random.default_rng(0).integers(2**32, size=(400, 2), dtype=np.uint32)
+    early, late = (
+        rivalry.ppo.policy(alice, rivalry.inputs(seen, np.full(400, age), seeds)).mean
+        for age in (0, 20)
+    )
+    np.testing.assert_allclose(early, late, atol=0.02)
+    np.testing.assert_allclose(early.mean(0), [0, 0, 0, 0, 0, 0, -1], atol=0.07)
+    np.testing.assert_allclose(np.cov(early[:, :3].T), np.eye(3) * 1.6**2 / 12, atol=0.04)
 
 
 def test_a_game_trains_both_players_and_bob_takes_any_holdout(tmp_path):

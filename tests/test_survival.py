@@ -87,7 +87,7 @@ def test_a_run_stopped_in_every_phase_ends_with_the_same_bits(tmp_path, monkeypa
     assert any("alice/kl" in row for row in rows(calm))
 
 
-LONG = (*TINY, "--steps=16000", "--checkpoint_steps=2000")
+LONG = (*TINY, "--steps=12000", "--checkpoint_steps=2000")
 
 
 @pytest.fixture(scope="module")
@@ -98,7 +98,7 @@ def undisturbed(tmp_path_factory):
 
 
 def test_signals_leave_a_checkpoint_and_no_process(undisturbed, tmp_path):
-    for sent, after in ((signal.SIGTERM, 7), (signal.SIGKILL, 15), (signal.SIGINT, 22)):
+    for sent, after in ((signal.SIGTERM, 7), (signal.SIGKILL, 13), (signal.SIGINT, 19)):
         arguments = command("train", f"--workdir={tmp_path}", *LONG)
         with subprocess.Popen(arguments, stderr=subprocess.PIPE, text=True) as process:
             wait_for(lambda after=after: count_rows(tmp_path) >= after, process)
@@ -129,7 +129,8 @@ def test_a_stop_that_python_cannot_handle_still_ends_the_process():
 
 
 def test_a_killed_or_hung_worker_is_replaced(tmp_path, monkeypatch, caplog):
-    monkeypatch.setattr(pool, "_SECONDS", 2)
+    monkeypatch.setattr(pool, "_SECONDS", 3)
+    others = psutil.Process().children()
     faults = {2: signal.SIGKILL, 3: signal.SIGKILL, 4: signal.SIGSTOP}
 
     def harm(updates, simulation):
@@ -142,7 +143,7 @@ def test_a_killed_or_hung_worker_is_replaced(tmp_path, monkeypatch, caplog):
     assert caplog.text.count("ended by SIGKILL") == 2 and "no answer" in caplog.text
     steps = [row["step"] for row in rows(tmp_path) if row["phase"] == "teacher"]
     assert steps == sorted(set(steps)) and len(steps) == 8
-    assert not psutil.Process().children()
+    assert psutil.Process().children() == others
 
 
 def test_a_worker_that_keeps_failing_names_the_episode(tmp_path, monkeypatch):

@@ -97,7 +97,6 @@ class Actor(nn.Module):
     activation: str
     item_hidden: Sequence[int] = ()
     bins: int = 0
-    last_offset: float = 0.0  # is added to the mean of a Gaussian's last action
 
     @nn.compact
     def __call__(
@@ -113,8 +112,7 @@ class Actor(nn.Module):
         initial = nn.initializers.constant(jnp.log(self.initial_std - self.min_std))
         log_excess = self.param("log_excess_std", initial, (self.actions,))
         log_std = jnp.log(self.min_std + jnp.exp(log_excess))
-        offset = self.last_offset * (np.arange(self.actions) == self.actions - 1)
-        return Gaussian(mean + offset, jnp.broadcast_to(log_std, mean.shape))
+        return Gaussian(mean, jnp.broadcast_to(log_std, mean.shape))
 
 
 class DepthCnn(nn.Module):

@@ -81,7 +81,6 @@ class Agent:
             config.activation,
             config.object_hidden,
             config.action_bins,
-            -self.method.grip,
         )
         self._critic = networks.Mlp(config.hidden, 1, 0.1, config.activation, config.object_hidden)
         self._encoder = networks.Encoder(

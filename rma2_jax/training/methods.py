@@ -14,7 +14,6 @@ class Method(NamedTuple):
     adapter: tuple[str, ...] = ()
     schedule: str = "linear"  # How the ranges widen in phase 1.
     critic: tuple[str, ...] = _WHOLE  # It is never deployed, so it may see the whole state.
-    grip: float = 0.0  # How far a new Gaussian policy leans toward shut fingers.
 
     def sees_depth(self, latent: str) -> bool:
         """Whether acting on the z that `latent` names needs the camera."""
@@ -37,5 +36,4 @@ METHODS = {
 }
 # Nor is Alice ever deployed. Her turn has a fixed length, so she must know the time. Her
 # critic knows if Bob is sitting out, which would otherwise be the largest noise in her reward.
-# Without a grip she would drop all that she starts with, and never find a goal in the air.
-ALICE = Method((*_WHOLE, "clock"), critic=(*_WHOLE, "clock", "alone"), grip=1.0)
+ALICE = Method((*_WHOLE, "clock"), critic=(*_WHOLE, "clock", "alone"))

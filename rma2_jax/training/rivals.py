@@ -10,6 +10,7 @@ from jax import Array
 
 from rma2_jax.goals.self_play import Moves, Player
 from rma2_jax.learning import ppo
+from rma2_jax.learning.distributions import Distribution, Gaussian
 from rma2_jax.scene.episode import Episode
 from rma2_jax.tasks.base import Observation, Playable
 from rma2_jax.training.agent import Agent, Decision, Weights
@@ -18,6 +19,7 @@ from rma2_jax.training.methods import ALICE
 
 Tree = Any
 _POOL = 6
+_WHIM = 0.8
 _SNAPSHOT_UPDATES = 50
 _DRAW_UPDATES = 10  # Past players change no more often, so that few do so in mid-turn.
 
@@ -59,7 +61,7 @@ class Rivalry:
         self.alice = Agent(config, bob.vocabulary, task.action_size, ALICE)
         self.ppo = dataclasses.replace(
             bobs_ppo,
-            policy=self.alice.distribution,
+            policy=self._distribution,
             critic=self.alice.value,
             epochs=config.alice_epochs,
             discount=config.alice_discount,
@@ -69,15 +71,28 @@ class Rivalry:
 
     def init(self, key: Array, example: Observation, bob: Tree) -> Rivals:
         """Fresh rivals for Bob's first policy."""
-        inputs = self.inputs(example, jnp.zeros(1)) | {"alone": jnp.zeros((1, 1))}
+        inputs = self.inputs(example, jnp.zeros(1), jnp.zeros((1, 2), jnp.uint32)) | {
+            "alone": jnp.zeros((1, 1))
+        }
         weights, critic = self.alice.init(key, inputs)
         return Rivals.create(self.ppo.init({"policy": weights.policy, "critic": critic}), bob)
 
-    def inputs(self, bobs: Observation, ages: Array) -> Observation:
-        """Alice's inputs: Bob's normalized ones, and the time that she has left."""
+    def inputs(self, bobs: Observation, ages: Array, seeds: Array) -> Observation:
+        """Alice's inputs: Bob's normalized ones, the time left, and her game's whim."""
         left = 1 - ages / self._steps
         clock = jnp.stack([2 * left - 1, jnp.exp(-6 * left)], -1)
-        return _without_z(bobs) | {"clock": clock}
+        return _without_z(bobs) | {"clock": clock, "whim": _whim(seeds)}
+
+    def _distribution(self, policy: Tree, inputs: Observation) -> Distribution:
+        """A Gaussian Alice drifts by her whim, and leans toward shut fingers.
+
+        With independent noise alone she would drop what she holds, and never carry it far.
+        """
+        given = self.alice.distribution(policy, inputs)
+        if not isinstance(given, Gaussian):
+            return given
+        mean = given.mean.at[..., :3].add(inputs["whim"]).at[..., -1].add(-1)
+        return given._replace(mean=mean)
 
     def act(
         self,
@@ -89,12 +104,12 @@ class Rivalry:
         key: Array,
     ) -> tuple[Array, Array, Moves]:
         """Each environment's output, whether it is the one that Bob decided on, and the notes."""
-        hers, player = self.inputs(decision.inputs, ages), episodes.turn.player
+        hers, player = self.inputs(decision.inputs, ages, episodes.seed), episodes.turn.player
         alice, past = weights.rivals["alice"], weights.rivals["past"]
-        present = self.alice.distribution(alice, hers)
+        present = self._distribution(alice, hers)
         others = {
             Player.ALICE: present,
-            Player.PAST_ALICE: self.alice.distribution(past["alice"], hers),
+            Player.PAST_ALICE: self._distribution(past["alice"], hers),
             Player.PAST_BOB: self._bob.distribution(past["bob"], _without_z(decision.inputs)),
         }
         output = decision.output
@@ -106,6 +121,12 @@ class Rivalry:
     def ends(self, episodes: Episode, ages: np.ndarray, as_usual: np.ndarray) -> np.ndarray:
         """Alice's turn lasts its number of steps, whatever happens in it."""
         return np.where(episodes.turn.player >= Player.ALICE, ages >= self._steps, as_usual)
+
+
+def _whim(seeds: Array) -> Array:
+    """A translation [..., 3] for each of the seeds [..., 2], each entry within ±`_WHIM`."""
+    numbers = jnp.concatenate([seeds, seeds[..., :1] * seeds[..., 1:]], -1)
+    return _WHIM * (numbers.astype(jnp.float32) / 2.0**31 - 1)
 
 
 def _without_z(inputs: Observation) -> Observation:
