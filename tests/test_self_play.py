@@ -169,18 +169,12 @@ def test_the_manual_curriculum_grows_only_with_success(sampler):
     assert after(50, True) == pytest.approx([1, 1, 0.5, 0.5])
 
 
-def test_a_gaussian_alice_drifts_one_way_for_a_whole_game_and_leans_to_grip(cube):
+def test_a_new_gaussian_alice_leans_toward_shut_fingers(cube):
     experiment = Experiment(resolve(goals="self_play"), cube, Vocabulary.of(cube), 0)
     rivalry, alice = experiment.rivalry, jax.jit(experiment.init)(0).rivals.alice.params["policy"]
-    seen = {group: np.zeros((400, *x.shape[1:])) for group, x in experiment.example.items()}
-    seeds = np.random.default_rng(0).integers(2**32, size=(400, 2), dtype=np.uint32)
-    early, late = (
-        rivalry.ppo.policy(alice, rivalry.inputs(seen, np.full(400, age), seeds)).mean
-        for age in (0, 20)
-    )
-    np.testing.assert_allclose(early, late, atol=0.02)
-    np.testing.assert_allclose(early.mean(0), [0, 0, 0, 0, 0, 0, -1], atol=0.07)
-    np.testing.assert_allclose(np.cov(early[:, :3].T), np.eye(3) * 1.6**2 / 12, atol=0.04)
+    seen = {group: np.zeros(x.shape) for group, x in experiment.example.items()}
+    mean = rivalry.ppo.policy(alice, rivalry.inputs(seen, np.zeros(1))).mean
+    np.testing.assert_allclose(mean, [[0, 0, 0, 0, 0, 0, -1]], atol=0.02)
 
 
 def test_a_game_trains_both_players_and_bob_takes_any_holdout(tmp_path):

@@ -40,7 +40,7 @@ RECIPES: dict[tuple[str, str | None], dict[str, Any]] = {
         "method": "dr",
         "goals": "self_play",
         "ranges": "nominal",
-        "steps": 12_000_000,
+        "steps": 11_000_000,
         "checkpoint_steps": 400_000,
         "position_steps": 1_000_000,
         "loose_goals": 0.6,
@@ -82,7 +82,7 @@ RECIPES: dict[tuple[str, str | None], dict[str, Any]] = {
 
 # What changes in a recipe of `pick` when Alice sets the goals.
 _PICK_WITH_ALICE = {
-    "steps": 2_500_000,
+    "steps": 2_000_000,
     "adapter_steps": 300_000,
     "rollout_steps": 16,
     "learning_rate": 7e-4,
@@ -91,7 +91,7 @@ _PICK_WITH_ALICE = {
     "alice_steps": 25,
     "alice_entropy_weight": 0.002,
     "goals_per_episode": 2,
-    "abc_weight": 0.005,  # Bob's reward is dense, so he has little to learn from her.
+    "abc_weight": 0.02,  # Bob's reward is dense, so he has little to learn from her.
 }
 
 # Stock environments are slower than ours, and their episodes have no training starts.

@@ -19,7 +19,6 @@ from rma2_jax.training.methods import ALICE
 
 Tree = Any
 _POOL = 6
-_WHIM = 0.8
 _SNAPSHOT_UPDATES = 50
 _DRAW_UPDATES = 10  # Past players change no more often, so that few do so in mid-turn.
 
@@ -71,28 +70,22 @@ class Rivalry:
 
     def init(self, key: Array, example: Observation, bob: Tree) -> Rivals:
         """Fresh rivals for Bob's first policy."""
-        inputs = self.inputs(example, jnp.zeros(1), jnp.zeros((1, 2), jnp.uint32)) | {
-            "alone": jnp.zeros((1, 1))
-        }
+        inputs = self.inputs(example, jnp.zeros(1)) | {"alone": jnp.zeros((1, 1))}
         weights, critic = self.alice.init(key, inputs)
         return Rivals.create(self.ppo.init({"policy": weights.policy, "critic": critic}), bob)
 
-    def inputs(self, bobs: Observation, ages: Array, seeds: Array) -> Observation:
-        """Alice's inputs: Bob's normalized ones, the time left, and her game's whim."""
+    def inputs(self, bobs: Observation, ages: Array) -> Observation:
+        """Alice's inputs: Bob's normalized ones, and the time that she has left."""
         left = 1 - ages / self._steps
         clock = jnp.stack([2 * left - 1, jnp.exp(-6 * left)], -1)
-        return _without_z(bobs) | {"clock": clock, "whim": _whim(seeds)}
+        return _without_z(bobs) | {"clock": clock}
 
     def _distribution(self, policy: Tree, inputs: Observation) -> Distribution:
-        """A Gaussian Alice drifts by her whim, and leans toward shut fingers.
-
-        With independent noise alone she would drop what she holds, and never carry it far.
-        """
+        """A Gaussian Alice leans toward shut fingers, or she would drop all that she holds."""
         given = self.alice.distribution(policy, inputs)
         if not isinstance(given, Gaussian):
             return given
-        mean = given.mean.at[..., :3].add(inputs["whim"]).at[..., -1].add(-1)
-        return given._replace(mean=mean)
+        return given._replace(mean=given.mean.at[..., -1].add(-1))
 
     def act(
         self,
@@ -104,7 +97,7 @@ class Rivalry:
         key: Array,
     ) -> tuple[Array, Array, Moves]:
         """Each environment's output, whether it is the one that Bob decided on, and the notes."""
-        hers, player = self.inputs(decision.inputs, ages, episodes.seed), episodes.turn.player
+        hers, player = self.inputs(decision.inputs, ages), episodes.turn.player
         alice, past = weights.rivals["alice"], weights.rivals["past"]
         present = self._distribution(alice, hers)
         others = {
@@ -121,12 +114,6 @@ class Rivalry:
     def ends(self, episodes: Episode, ages: np.ndarray, as_usual: np.ndarray) -> np.ndarray:
         """Alice's turn lasts its number of steps, whatever happens in it."""
         return np.where(episodes.turn.player >= Player.ALICE, ages >= self._steps, as_usual)
-
-
-def _whim(seeds: Array) -> Array:
-    """A translation [..., 3] for each of the seeds [..., 2], each entry within ±`_WHIM`."""
-    numbers = jnp.concatenate([seeds, seeds[..., :1] * seeds[..., 1:]], -1)
-    return _WHIM * (numbers.astype(jnp.float32) / 2.0**31 - 1)
 
 
 def _without_z(inputs: Observation) -> Observation:

@@ -96,8 +96,7 @@ class SelfPlayPhase(TeacherPhase):
         assert learned.rivals
         records = _from_row(row)
         ages = jnp.broadcast_to(jnp.arange(records.states.shape[1]), records.log_probs.shape)
-        seeds = records.episode.seed[:, None].repeat(ages.shape[1], 1)
-        inputs = self._rivalry.inputs(self._observe(learned, records), ages, seeds)
+        inputs = self._rivalry.inputs(self._observe(learned, records), ages)
         inputs["alone"] = (records.alone[:, None] + 0.0 * ages)[..., None]
         inputs, outputs, log_probs, ages = jax.tree.map(
             lambda x: x.swapaxes(0, 1), (inputs, records.outputs, records.log_probs, ages)
