@@ -3,12 +3,9 @@
 python benchmarks/interfaces.py --out=interfaces.json
 """
 
-import argparse
-import json
 import re
 import subprocess
 import sys
-import tempfile
 import time
 from pathlib import Path
 from typing import Any
@@ -103,16 +100,5 @@ def measure(folder: Path) -> dict[str, Any]:
     }
 
 
-def main() -> None:
-    """Runs the benchmark."""
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--out", type=Path, required=True, help="the JSON file to write")
-    args = parser.parse_args()
-    with tempfile.TemporaryDirectory() as folder:
-        text = json.dumps(processes.machine() | measure(Path(folder)), indent=1)
-    args.out.write_text(text + "\n")
-    print(text)
-
-
 if __name__ == "__main__":
-    main()
+    processes.run(__doc__, measure)

@@ -3,10 +3,7 @@
 python benchmarks/limits.py --out=limits.json
 """
 
-import argparse
-import json
 import os
-import tempfile
 import time
 from pathlib import Path
 from typing import Any
@@ -54,16 +51,5 @@ def measure(folder: Path) -> dict[str, Any]:
     return results
 
 
-def main() -> None:
-    """Runs the benchmark."""
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--out", type=Path, required=True, help="the JSON file to write")
-    args = parser.parse_args()
-    with tempfile.TemporaryDirectory() as folder:
-        text = json.dumps(processes.machine() | measure(Path(folder)), indent=1)
-    args.out.write_text(text + "\n")
-    print(text)
-
-
 if __name__ == "__main__":
-    main()
+    processes.run(__doc__, measure)

@@ -1,5 +1,6 @@
 """Runs our binaries and the peer's scripts, and measures them from outside."""
 
+import argparse
 import collections
 import contextlib
 import json
@@ -8,8 +9,9 @@ import os
 import re
 import subprocess
 import sys
+import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +26,22 @@ def machine() -> dict[str, Any]:
     """The hardware that a figure was measured on."""
     cpu = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())[0]
     return {"cpu": cpu, "cores": len(os.sched_getaffinity(0))}
+
+
+def publish(out: Path, measured: dict[str, Any]) -> None:
+    """Writes and prints figures, with the hardware."""
+    text = json.dumps(machine() | measured, indent=1)
+    out.write_text(text + "\n")
+    print(text)
+
+
+def run(usage: str, measure: Callable[[Path], dict[str, Any]]) -> None:
+    """The command line of a benchmark that needs only a folder to work in."""
+    parser = argparse.ArgumentParser(description=usage)
+    parser.add_argument("--out", type=Path, required=True, help="the JSON file to write")
+    out = parser.parse_args().out
+    with tempfile.TemporaryDirectory() as folder:
+        publish(out, measure(Path(folder)))
 
 
 def peer(script: str, *arguments: object) -> list[Any]:

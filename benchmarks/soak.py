@@ -7,7 +7,6 @@ import argparse
 import collections
 import contextlib
 import itertools
-import json
 import random
 import signal
 import subprocess
@@ -21,9 +20,10 @@ import psutil
 
 from rma2_jax.training import records
 
-# Ten kills of each kind. With checkpoints this close, many saves can be hit.
+# With checkpoints this close, many saves can be hit.
 _KINDS = ("worker", "worker", "trainer", "trainer during a save", "trainer by SIGTERM")
 _FLAGS = ("--objects=cube", "--checkpoint_steps=25000")
+_UPDATES = 250  # of about 275, so that a save follows the last kill
 
 
 class _Trainer:
@@ -37,19 +37,19 @@ class _Trainer:
                 sys.exit(f"the run ended with status {self.process.returncode} before its kills")
             time.sleep(0.002)
 
-    def after_updates(self, count: int) -> None:
-        """Starts it if need be, and waits until it has written so many more rows."""
+    def reach(self, updates: int) -> None:
+        """Starts it if need be, and waits until it is training, and has had so many updates."""
         path = self._workdir / records.METRICS_FILE
 
         def size() -> int:
             return path.stat().st_size if path.exists() else 0
 
-        self.process = self.process or subprocess.Popen(
-            processes.binary("train", self._workdir, _FLAGS)
-        )
-        while count:
+        command = processes.binary("train", self._workdir, _FLAGS)
+        self.process = self.process or subprocess.Popen(command)
+        changes = 0  # The first may be its dropping of the rows after its checkpoint.
+        while changes < 2 or path.read_bytes().count(b"\n") < updates:
             self.until(lambda before=size(): size() != before)  # noqa: B008
-            count -= 1
+            changes += 1
 
     def stop(self, number: int) -> None:
         workers, began = psutil.Process(self.process.pid).children(), time.monotonic()
@@ -76,8 +76,8 @@ def soak(workdir: Path, kills: int) -> dict:
     kinds = list(itertools.islice(itertools.cycle(_KINDS), kills))
     rng.shuffle(kinds)
     began, half_written = time.monotonic(), 0
-    for kind in kinds:
-        trainer.after_updates(rng.randint(2, 6))
+    for kind, updates in zip(kinds, sorted(rng.sample(range(_UPDATES), kills)), strict=True):
+        trainer.reach(updates)
         time.sleep(rng.uniform(0, 0.3))
         if kind == "worker":
             trainer.until(lambda: psutil.Process(trainer.process.pid).children())
@@ -90,7 +90,7 @@ def soak(workdir: Path, kills: int) -> dict:
         else:
             trainer.stop(signal.SIGKILL if kind == "trainer" else signal.SIGTERM)
         done[kind] += 1
-    trainer.after_updates(1)
+    trainer.reach(0)
     if trainer.process.wait():
         sys.exit("the run failed")
     rows, report = records.read_metrics(workdir), records.read_evaluation(workdir)
@@ -117,9 +117,7 @@ def main() -> None:
     args = parser.parse_args()
     if args.workdir.exists():
         parser.error(f"{args.workdir} exists")
-    text = json.dumps(processes.machine() | soak(args.workdir, args.kills), indent=1)
-    args.out.write_text(text + "\n")
-    print(text)
+    processes.publish(args.out, soak(args.workdir, args.kills))
 
 
 if __name__ == "__main__":

@@ -6,7 +6,6 @@ Flags that it does not know go to `rma2-train`. Run it on an otherwise idle mach
 """
 
 import argparse
-import json
 from pathlib import Path
 
 import processes
@@ -24,9 +23,7 @@ def main() -> None:
     if args.workdir.exists():
         parser.error(f"{args.workdir} exists, and a resumed run would not be timed whole")
     measured = processes.train(args.workdir, flags, args.minutes)
-    report = {"flags": flags, **processes.machine(), **measured}
-    args.out.write_text(json.dumps(report, indent=1) + "\n")
-    print(json.dumps(report))
+    processes.publish(args.out, {"flags": flags, **measured})
 
 
 if __name__ == "__main__":

@@ -56,11 +56,8 @@ class _Builder:
         )
 
         def read(atom: Any) -> Value:
-            return (
-                np.array(atom.val, atom.aval.dtype)
-                if isinstance(atom, core.Literal)
-                else known[atom]
-            )
+            kind = atom.aval.dtype
+            return np.array(atom.val, kind) if isinstance(atom, core.Literal) else known[atom]
 
         for equation in jaxpr.eqns:
             inputs, params = [read(atom) for atom in equation.invars], equation.params

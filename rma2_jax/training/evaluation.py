@@ -12,6 +12,7 @@ from rma2_jax.goals.fixed import Outcome
 from rma2_jax.tasks.layouts import MOVES
 from rma2_jax.training.agent import Weights
 from rma2_jax.training.config import EvalConfig
+from rma2_jax.training.faults import persist
 from rma2_jax.training.intervals import wilson_interval
 from rma2_jax.training.rollout import Collector, Rollout
 from rma2_jax.training.ticks import Ticker
@@ -62,7 +63,7 @@ def evaluate(workdir: Path, settings: EvalConfig, num_workers: int = 0) -> dict[
     """Evaluates the newest checkpoint in `workdir`, and returns a report that JSON can hold."""
     trial = Trial(workdir, settings, num_workers)
     checkpoint, config, rig = trial.checkpoint, trial.config, trial.rig
-    outcomes = run_episodes(trial, settings.episodes)
+    outcomes = persist(lambda: run_episodes(trial, settings.episodes))
     by_name, horizon = collections.defaultdict(list), rig.horizon * config.num_objects
     for outcome in outcomes:
         by_name[rig.names[outcome.model]].append(outcome)

@@ -1,7 +1,5 @@
 """A phase's rollouts, from one pool of workers that all seeds share and that survives faults."""
 
-import itertools
-import logging
 from collections.abc import Sequence
 from typing import Self
 
@@ -10,12 +8,11 @@ from numpy.random import Generator
 from rma2_jax.errors import WorkerError
 from rma2_jax.training.agent import Weights
 from rma2_jax.training.experiment import Experiment
+from rma2_jax.training.faults import persist
 from rma2_jax.training.phases import Phase
 from rma2_jax.training.rollout import Collector, Rollout
 from rma2_jax.training.ticks import Ticker
 from rma2_jax.training.timer import Timer
-
-_TRIES = 4  # of one rollout
 
 
 class Simulation:
@@ -58,23 +55,21 @@ class Simulation:
     ) -> list[Rollout]:
         """A rollout for each seed. After a fault, new workers get the same new episodes again."""
         firsts, ticks = [phase.source.started for phase in self._phases], self._phases[0].ticks
-        for attempt in itertools.count(1):
-            try:
-                if self._stale:
-                    self._env.rebuild()
-                    self._begin()
-                rows = zip(self._collectors, weights, rngs, steps, strict=True)
-                return [one.collect(w, ticks, rng, step, timer) for one, w, rng, step in rows]
-            except WorkerError as error:
-                fault = f"{error}{self._suspects(error)}"
-                if attempt == _TRIES:
-                    raise WorkerError(f"workers failed {attempt} times in a row: {fault}") from None
-                logging.warning("%s. Starting new workers", fault)
+
+        def attempt() -> list[Rollout]:
+            if self._stale:
+                self._env.rebuild()
+                self._begin()
+            rows = zip(self._collectors, weights, rngs, steps, strict=True)
+            return [one.collect(w, ticks, rng, step, timer) for one, w, rng, step in rows]
+
+        def reopen() -> None:
             self._env.close()
             for phase, first in zip(self._phases, firsts, strict=True):
                 phase.source.started = first
             self._open()
-        raise AssertionError
+
+        return persist(attempt, reopen, self._suspects)
 
     def _suspects(self, error: WorkerError) -> str:
         """The episodes that the worker was busy with."""
