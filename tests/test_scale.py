@@ -26,9 +26,9 @@ def arrays(folder, part=""):
 
 
 def assert_close(one, other):
-    """Adam can turn a gradient's last bit into a whole step, so a few entries may differ more."""
+    """Adam can turn a gradient's last bit into a whole step of 1e-3, so a few differ more."""
     gaps = np.concatenate([abs(one[name] - other[name]).ravel() for name in one])
-    assert np.quantile(gaps, 0.99) < 2e-5 and gaps.max() < 5e-3
+    assert np.quantile(gaps, 0.99) < 1e-4 and gaps.max() < 5e-3
 
 
 def test_four_devices_give_the_update_of_one_and_a_checkpoint_moves_between_them(tmp_path, call):

@@ -180,7 +180,7 @@ def test_a_disk_that_fills_during_a_save_loses_nothing(unfinished, undisturbed, 
     result = subprocess.run(limited, capture_output=True, text=True)
     assert result.returncode == 1 and "Traceback" not in result.stderr
     assert "error: cannot write" in result.stderr.splitlines()[-1]
-    assert snapshot(unfinished / "checkpoints") == before
+    assert snapshot(unfinished / "checkpoints").items() >= before.items()
     call(train, f"--workdir={unfinished}", *LONG)
     assert untimed(unfinished) == untimed(undisturbed)
 

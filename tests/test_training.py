@@ -279,7 +279,7 @@ def test_zeroed_and_shuffled_latents(shapes):
         ("pick_ycb", "shapes", 0.8),
         ("peg", "peg", 0.6),
         ("faucet", "faucets", 0.7),
-        ("rearrange", "block", 0.6),
+        ("rearrange", "block", 0.85),
     ],
 )
 def test_shipped_policies_still_work(name, objects, least):

@@ -128,6 +128,7 @@ class Command:
             print(self._help())
             return
         sys.unraisablehook = _unless_orbax
+        logging.getLogger("absl").setLevel(logging.CRITICAL)  # Orbax logs what it also raises.
         logging.basicConfig(format="warning: %(message)s")
         try:
             with signals.stoppable():

@@ -77,7 +77,7 @@ class Config:
         0.0, "Rearrange: share of training episodes with a wider angle tolerance.", (0, 1)
     )
     position_steps: int = setting(
-        0, "Rearrange: first steps, in which orientation does not count.", (0, 10**10)
+        0, "Rearrange: the first steps, in which orientation does not count.", (0, 10**10)
     )
     curriculum_steps: int = setting(400_000, "Steps until the ranges are full.", (0, 10**10))
     adr_widen: float = setting(0.5, "ADR widens a bound with more success than this.", (0, 1))
