@@ -82,7 +82,7 @@ def test_seeds_are_pooled_and_egad_is_binned_by_its_names(table1, tmp_path):
         for seed, content in enumerate(reports):
             (tmp_path / column / f"rma2_seed{seed}.json").write_text(json.dumps(content))
     assert "65.0 (60.2–69.5) ×2" in table1.tables.write(tmp_path)
-    grid = table1.tables.egad_grid(reports)
+    grid = table1.tables.egad_grid(table1.tables.by_object(reports))
     assert (grid[0, 0], grid[4, 4], grid[1, 2], np.isfinite(grid).sum()) == (50, 10, 30, 3)
     assert "| A00_0 | 50 |" in (tmp_path / "ycb.md").read_text()
     assert (tmp_path / "egad.png").read_bytes().startswith(b"\x89PNG")
