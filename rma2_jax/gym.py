@@ -18,9 +18,9 @@ from rma2_jax.tasks import TASKS
 from rma2_jax.tasks.base import DEPLOYABLE_GROUPS, Assistance
 from rma2_jax.training import recipes, runtime, trial
 from rma2_jax.training.config import Config, EvalConfig
-from rma2_jax.training.rigs import SapienRig, is_sane
+from rma2_jax.training.rigs import SapienRig
 from rma2_jax.training.settings import checked
-from rma2_jax.training.ticks import blank_unless
+from rma2_jax.training.ticks import assess
 from rma2_jax.training.vocabulary import Vocabulary
 from rma2_jax.viewing.painter import Painter
 
@@ -134,12 +134,7 @@ class VectorEnv(gymnasium.vector.VectorEnv[Groups, np.ndarray, np.ndarray]):
         return self._report(before)
 
     def _observe(self, episodes: Episode, before: Array, reading: Any, ages: Array) -> Any:
-        sane = is_sane(reading.state)
-        reading = blank_unless(sane, reading)
-        groups = jax.vmap(self._rig.observe)(episodes, reading)
-        verdict = blank_unless(
-            sane & (ages > 0), jax.vmap(self._rig.judge)(episodes, before, reading)
-        )
+        sane, _, groups, verdict = assess(self._rig, episodes, before, reading, ages)
         seen = {group: 1.0 * groups[group] for group in self.single_observation_space}
         return seen, sum(verdict.rewards.values()), verdict.success, verdict.final, sane
 

@@ -26,15 +26,9 @@ from rma2_jax.training.methods import METHODS
 from rma2_jax.training.vocabulary import Vocabulary
 
 _TEST_SECONDS = 10
-_SANE = 1e5
 
 Env = VectorEnv | StockEnv
 Command = tuple[tuple[Array, ...], Array]  # the arguments of the env's `step`, and the disturbance
-
-
-def is_sane(state: Array) -> Array:
-    """A packed state with a huge entry, or a NaN, means that the physics has blown up."""
-    return (jnp.abs(state) < _SANE).all(-1)
 
 
 class Verdict(NamedTuple):

@@ -1,4 +1,4 @@
-"""Spreads one update over seeds, devices and hosts. Nothing else knows that there are several."""
+"""Spreads one update over seeds, devices and hosts. Phases and learners are written for one."""
 
 import contextlib
 import functools

@@ -12,10 +12,11 @@ from jax import Array
 from rma2_jax.scene.episode import Episode
 from rma2_jax.tasks.base import Observation
 from rma2_jax.training.agent import Agent, Decision, Weights
-from rma2_jax.training.rigs import Rig, is_sane
+from rma2_jax.training.rigs import Rig, Verdict
 from rma2_jax.training.rivals import Rivalry
 
 Tree = Any
+_SANE = 1e5  # A raw state with a larger entry, or a NaN, means that the physics has blown up.
 
 
 class Sight(NamedTuple):
@@ -103,10 +104,8 @@ class Ticker:
         key: Array,
     ) -> tuple[Memory, Result]:
         plan, rig, key = self.plan, self.rig, jax.random.wrap_key_data(key)
-        sane = is_sane(reading.state)
-        reading = blank_unless(sane, reading)
-        memory = blank_unless(ages > 0, memory)
-        observation = jax.vmap(rig.observe)(episodes, reading)
+        sane, reading, observation, verdict = assess(rig, episodes, memory.state, reading, ages)
+        memory = _blank_unless(ages > 0, memory)
         decision = self._agent.act(
             weights, observation, memory.history, memory.action, key, plan.latent, plan.temperature
         )
@@ -119,15 +118,23 @@ class Ticker:
         command, disturbance = jax.vmap(rig.command)(
             episodes, reading, action, memory.disturbance, ages
         )
-        verdict = jax.vmap(rig.judge)(episodes, memory.state, reading)
-        rewards, success, final = blank_unless(sane & (ages > 0), verdict)
         kept = plan.keep(weights, Sight(reading, observation, decision, action))
-        seen = Ticks(kept, blank_unless(own, rewards), ~sane, final, own, notes)
+        seen = Ticks(kept, _blank_unless(own, verdict.rewards), ~sane, verdict.final, own, notes)
         memory = Memory(decision.history, action, disturbance, reading.state)
-        return memory, Result(command, success, seen)
+        return memory, Result(command, verdict.success, seen)
 
 
-def blank_unless(mask: Array, tree: Tree) -> Tree:
+def assess(
+    rig: Rig, episodes: Episode, before: Array, reading: Any, ages: Array
+) -> tuple[Array, Any, Observation, Verdict]:
+    """Which states are usable, the reading with the others zeroed, what it shows and earned."""
+    sane = (jnp.abs(reading.state) < _SANE).all(-1)
+    reading = _blank_unless(sane, reading)
+    verdict = _blank_unless(sane & (ages > 0), jax.vmap(rig.judge)(episodes, before, reading))
+    return sane, reading, jax.vmap(rig.observe)(episodes, reading), verdict
+
+
+def _blank_unless(mask: Array, tree: Tree) -> Tree:
     """Zeros in place of the rows that `mask` [B] does not mark."""
 
     def blank(x: Array) -> Array:
