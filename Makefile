@@ -11,7 +11,7 @@ demo: $(READY)
 	$(BIN)/rma2-train --workdir=runs/demo --task=pick --objects=cube
 
 test: $(READY)
-	$(BIN)/pytest --numprocesses=2 --dist=loadfile
+	$(BIN)/pytest --numprocesses=2 --dist=loadfile --no-loadscope-reorder
 
 lint: $(READY)
 	$(BIN)/ruff check .

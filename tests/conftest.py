@@ -26,6 +26,13 @@ TINY = (
     "--eval_episodes=4",
 )
 
+_SLOWEST = ("survival", "training", "scale", "extending", "binaries", "self_play")
+
+
+def pytest_collection_modifyitems(items):
+    """The slowest files go first, so that both processes finish together."""
+    items.sort(key=lambda item: item.path.stem.removeprefix("test_") not in _SLOWEST)
+
 
 @pytest.fixture(scope="session", autouse=True)
 def _private_cache(tmp_path_factory):
