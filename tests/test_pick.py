@@ -56,6 +56,13 @@ def test_rewards_by_hand(cube, draw):
     assert terms == pytest.approx(expected | {"success": 0}, abs=0.03)
 
 
+@pytest.mark.parametrize(("reward", "paid"), [("shaped", 3 / 8.5), ("paper", 2 / 5)])
+def test_alice_is_paid_for_a_grasp_wherever_the_goal_is(cube, draw, reward, paid):
+    batch, task = draw("cube", 1, "nominal"), Pick(cube, reward)
+    near, far = (task.handling(one(batch, goal), state_with(TCP, GRIP)) for goal in (TCP, TCP + 1))
+    assert near == far == pytest.approx(paid, abs=0.005)
+
+
 @pytest.mark.parametrize(
     ("left", "expected"), [((0, 1, 0.5), True), ((0, 1, 0.7), False), ((0, 0.1, 0), False)]
 )

@@ -157,20 +157,39 @@ def test_an_arrangement_stands_by_itself(name):
     assert jax.jit(jax.vmap(task.success))(batch, state).all()
 
 
-def test_the_policy_ignores_order_and_absent_objects(block):
+def test_the_policy_ignores_order_and_absent_objects_and_at_first_all_out_of_focus(block):
     experiment = Experiment(resolve(task="rearrange"), block, Vocabulary.of(block), 0)
-    learned, rng = jax.jit(experiment.init)(0), np.random.default_rng(0)
+    new, rng = jax.jit(experiment.init)(0).weights().policy, np.random.default_rng(0)
+    trained = jax.tree.map(lambda x: x + 0.02 * rng.normal(size=x.shape), new)
     agent = rng.normal(size=experiment.example["agent"].shape)
     rows = {g: rng.normal(size=(1, 5, experiment.example[g].shape[-1])) for g in ("object", "goal")}
 
-    def policy(order, present):
+    def policy(weights, order, present, focus=0):
         inputs = {group: values[:, order] for group, values in rows.items()}
-        inputs |= {"agent": agent, "present": np.array([present], bool)}
-        return experiment.agent.distribution(learned.weights().policy, inputs).log_probs
+        inputs |= {"present": np.array([present], bool), "focus": np.array([order]) == focus}
+        return experiment.agent.distribution(weights, inputs | {"agent": agent}).log_probs
 
-    three = policy([0, 1, 2], [1, 1, 1])
-    np.testing.assert_allclose(policy([2, 4, 0, 1, 3], [1, 0, 1, 1, 0]), three, atol=1e-6)
-    assert abs(policy([0, 1, 3], [1, 1, 1]) - three).max() > 1e-4
+    three = policy(trained, [0, 1, 2], [1, 1, 1])
+    np.testing.assert_allclose(policy(trained, [2, 4, 0, 1, 3], [1, 0, 1, 1, 0]), three, atol=1e-5)
+    assert abs(policy(trained, [0, 1, 3], [1, 1, 1]) - three).max() > 1e-3
+    assert abs(policy(trained, [0, 1, 2], [1, 1, 1], focus=1) - three).max() > 1e-3
+    np.testing.assert_allclose(policy(new, [0, 1, 2], [1, 1, 1]), policy(new, [0], [1]), atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("done", "heights", "chosen"),
+    [
+        ((0, 0, 0), (0.5, 0.5, 0.5), 1),  # the nearest
+        ((0, 1, 0), (0.5, 0.5, 0.5), 0),
+        ((0, 0, 0), (1.5, 2.5, 0.5), 2),  # a tower's base, however far
+        ((0, 0, 1), (1.5, 2.5, 0.5), 0),
+        ((1, 0, 1), (0.5, 6.0, 0.5), 1),
+    ],
+)
+def test_the_focus_is_on_the_lowest_goal_that_is_not_done(done, heights, chosen):
+    present, away = np.array([1, 1, 1, 0], bool), np.outer([0.2, 0.1, 0.4, 0.0], [1, 0, 0])
+    focus = placement.next_to_move(present, np.append(done, 0), SIDE * np.append(heights, 0), away)
+    np.testing.assert_array_equal(focus, np.eye(4)[chosen])
 
 
 def test_loose_goals_forgive_more_only_in_their_share_of_training_episodes(block):

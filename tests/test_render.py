@@ -83,5 +83,6 @@ def test_bob_starts_where_alice_did_and_aims_for_where_she_ended(tmp_path):
     for alice, bob in run.games(4, num_objects=1):
         np.testing.assert_array_equal(alice.state.body_poses[0], bob.state.body_poses[0])
         np.testing.assert_array_equal(alice.state.body_poses[-1], bob.episode.goal.targets.poses)
-    with Image.open(run.render(tmp_path / "a.gif", self_play=True, episodes=1, width=320)) as gif:
+    path = run.render(tmp_path / "a.gif", self_play=True, episodes=1, width=320, num_objects=1)
+    with Image.open(path) as gif:
         assert gif.size == (320, 120) and gif.n_frames > 10 and gif.info["duration"] == 100

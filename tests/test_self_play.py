@@ -169,12 +169,14 @@ def test_the_manual_curriculum_grows_only_with_success(sampler):
     assert after(50, True) == pytest.approx([1, 1, 0.5, 0.5])
 
 
-def test_a_new_gaussian_alice_leans_toward_shut_fingers(cube):
-    experiment = Experiment(resolve(goals="self_play"), cube, Vocabulary.of(cube), 0)
-    rivalry, alice = experiment.rivalry, jax.jit(experiment.init)(0).rivals.alice.params["policy"]
-    seen = {group: np.zeros(x.shape) for group, x in experiment.example.items()}
-    mean = rivalry.ppo.policy(alice, rivalry.inputs(seen, np.zeros(1))).mean
-    np.testing.assert_allclose(mean, [[0, 0, 0, 0, 0, 0, -1]], atol=0.02)
+def test_alice_gives_each_object_an_equal_part_of_her_turn():
+    config, block = resolve(task="rearrange", num_objects=3), BLOCKS.load("block")
+    rivalry = Experiment(config, block, Vocabulary.of(block), 0).rivalry
+    ages = np.array([0, 9, 10, 25, 30, 14, 15])
+    present = np.arange(3) < np.array([3, 3, 3, 3, 3, 2, 2])[:, None]
+    hers = rivalry.inputs({"present": present}, ages)
+    np.testing.assert_array_equal(hers["focus"], np.eye(3)[[0, 0, 1, 2, 2, 0, 1]])
+    assert hers["clock"][:, 0] == pytest.approx([1, -0.8, 1, 0, -1, -13 / 15, 1], abs=1e-6)
 
 
 def test_a_game_trains_both_players_and_bob_takes_any_holdout(tmp_path):

@@ -33,7 +33,7 @@ class Step:
                 f"--method={run.method} acts on hidden physics; train an adapter with rma2-adapt"
             )
         self._agent, example = trial.experiment.agent, trial.experiment.example
-        seen = (*self._agent.method.actor, *self._agent.method.adapter, "present")
+        seen = (*self._agent.method.actor, *self._agent.method.adapter, "present", "focus")
         self.shapes = {
             g: example[g].shape[1:] for g in DEPLOYABLE_GROUPS if g in seen and g in example
         }
@@ -95,7 +95,7 @@ class Policy:
         self, group: str, observation: Mapping[str, Any], batch: tuple[int, ...]
     ) -> np.ndarray:
         values, shape = np.asarray(observation[group], np.float32), self._step.shapes[group]
-        if "present" in self._step.shapes and group in ("object", "goal", "present"):
+        if "present" in self._step.shapes and group in ("object", "goal", "present", "focus"):
             shape = (np.shape(observation["present"])[-1], *shape[1:])  # Any number will do.
         if values.shape != (*batch, *shape):
             raise InputError(f"{group} has shape {values.shape}, not {(*batch, *shape)}")

@@ -19,10 +19,14 @@ class Items(NamedTuple):
 
     rows: Array  # [..., K, features]
     present: Array  # [..., K]
+    focus: Array  # [..., K] marks one of those present
 
 
 class Pooling(nn.Module):
-    """One embedding for every item, and then each feature's largest value over those present."""
+    """One embedding for every item: that of the one in focus, amended by the others' maximum.
+
+    The amendment starts at zero, so what was learned with one item carries over to many.
+    """
 
     hidden: Sequence[int]
 
@@ -31,7 +35,10 @@ class Pooling(nn.Module):
         x = items.rows.reshape(-1, items.rows.shape[-1])
         for width in self.hidden:
             x = nn.relu(nn.Dense(width)(x))
-        return (x.reshape(*items.present.shape, -1) * items.present[..., None]).max(-2)
+        x = x.reshape(*items.present.shape, -1)
+        others = (x * (items.present * (1.0 - items.focus))[..., None]).max(-2)
+        amend = nn.Dense(x.shape[-1], False, kernel_init=nn.initializers.zeros, name="others")
+        return (x * items.focus[..., None]).sum(-2) + amend(others)
 
 
 class Mlp(nn.Module):

@@ -19,7 +19,7 @@ Observation = dict[str, Array]
 _TABLE_MARGIN = 0.06
 
 # The observation groups that a real robot has. The others exist only in simulation.
-DEPLOYABLE_GROUPS = ("agent", "object", "goal", "present", "depth")
+DEPLOYABLE_GROUPS = ("agent", "object", "goal", "present", "focus", "depth")
 
 
 class Physics(NamedTuple):
@@ -130,6 +130,7 @@ class Task(abc.ABC):
         """The groups `agent`, `object`, `goal`, `privileged`, and `progress` for the critic.
 
         With a group `present` [K], `object` and `goal` are sets of K rows, and are not normalized.
+        The group `focus` [K] then marks the row that the networks attend to.
         """
 
     @abc.abstractmethod
@@ -183,6 +184,10 @@ class Playable(Task):
     @abc.abstractmethod
     def placed(self, episode: Episode, state: RawState) -> Array:
         """Whether each body [K] is at its goal. An absent one is."""
+
+    def handling(self, episode: Episode, state: RawState) -> Array:
+        """What each step pays Alice, whatever the goal."""
+        return jnp.zeros(())
 
     @abc.abstractmethod
     def outlines(self, episode: Episode) -> Array:

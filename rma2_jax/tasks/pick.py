@@ -175,6 +175,11 @@ class Pick(base.Playable):
         terms = self._terms(episode.goal, state, controller.tcp_frame(state.joints))
         return base.pay(self.success(episode, state), terms)
 
+    def handling(self, episode: Episode, state: RawState) -> Array:
+        """The terms for reaching and grasping. Without them Alice swats, and seldom lifts."""
+        terms = self._terms(episode.goal, state, controller.tcp_frame(state.joints))
+        return jnp.array([terms[name] for name in terms if name not in ("carry", "settle")]).sum()
+
     def _shaped_terms(self, goal: Goal, state: RawState, tcp: Frame) -> dict[str, Array]:
         aim = _aim(tcp, state.body_poses[0], goal.grasps)
         to_goal = frames.norm(goal.position - state.body_poses[0, :3])

@@ -83,3 +83,12 @@ def fit(poses: Array, targets: Targets) -> Fit:
     turns = jax.vmap(turn_between)(poses[:, 3:], wanted[:, 3:], targets.symmetries)
     offsets, weights = wanted[:, :3] - poses[:, :3], targets.turn_weights
     return Fit(offsets, (weights > 0)[:, None] * turns, weights * frames.norm(turns))
+
+
+def next_to_move(present: Array, done: Array, goal_heights: Array, from_gripper: Array) -> Array:
+    """1 for one of K objects: of those not done, the lowest goal's, and at a tie the nearest.
+
+    So a tower is built from the bottom, and what must be held in the air comes last.
+    """
+    wait = 100.0 * done + 20 * goal_heights + frames.norm(from_gripper)
+    return jax.nn.one_hot(jnp.argmin(jnp.where(present, wait, jnp.inf)), len(wait))

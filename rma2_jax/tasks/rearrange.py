@@ -32,6 +32,7 @@ _CENTRE, _HEIGHT = (-0.05, 0.0), 0.3
 _MAX_DEPTH = 0.4  # along x. The arm reaches no further with the gripper pointing down.
 _FAR = 10.0
 _MOST_LEAN = 0.6
+_SNUG = 0.015  # A held object keeps the focus until it is this near its goal.
 
 
 class Goal(NamedTuple):
@@ -79,6 +80,9 @@ class Rearrange(Playable):
         "below -0.1 if each is 0.035 m open or more, and below 0.5 if not. The pitch's change is "
         "added to 0.6 of the present pitch. Goals with no orientation ignore both changes",
         "present": "1 for each row that is an object, and 0 for padding",
+        "focus": "1 for the object to move next, and 0 for the others: the one with the least "
+        "100 done + 20 goal's height + distance to the TCP. Done is placed, and if held then "
+        "within 0.015 m",
         "object": "a row for each object, as Rearrange.observe lays it out",
         "goal": "a row for each object: 5 d and tanh(25 d) for d = goal - TCP in the frame of the "
         "gripper's heading 6, 8 times the goal's height 1",
@@ -234,9 +238,13 @@ class Rearrange(Playable):
         rows = jax.vmap(describe)(seen, state.body_velocities, goal.outlines, fit)
         places = goal.targets.poses[placement.assign(seen[:, :3], goal.targets), :3]
         wanted = jnp.hstack([jax.vmap(vector)(places - tcp.position), 8 * places[:, 2:]])
+        is_held = touched & (feel[-1] > 0)
+        done = fit.placed & (~is_held | (frames.norm(fit.offsets) < _SNUG))
+        focus = placement.next_to_move(present, done, places[:, 2], seen[:, :3] - tcp.position)
         sets = {"object": jnp.hstack([rows, touched[:, None] * feel]), "goal": wanted}
         return {name: jnp.where(present[:, None], rows, 0) for name, rows in sets.items()} | {
             "present": present,
+            "focus": focus,
             "agent": jnp.hstack([gripper.agent_features(state, episode.noise), yaw, pitch]),
             "privileged": jnp.hstack(
                 [

@@ -54,7 +54,7 @@ def _items(inputs: Observation, groups: Sequence[str]) -> networks.Items | None:
     if "present" not in inputs:
         return None
     rows = jnp.concatenate([inputs[group] for group in groups if group in _SETS], -1)
-    return networks.Items(rows, inputs["present"])
+    return networks.Items(rows, inputs["present"], inputs["focus"])
 
 
 def _join(inputs: Observation, groups: Sequence[str], *extra: Array) -> Array:

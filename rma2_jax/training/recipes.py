@@ -86,9 +86,10 @@ _PICK_WITH_ALICE = {
     "adapter_steps": 300_000,
     "rollout_steps": 16,
     "learning_rate": 7e-4,
-    "held_starts": 0.45,
-    "scattered_starts": 0.25,
-    "alice_steps": 25,
+    "alice_steps": 30,
+    "alice_epochs": 4,
+    "alice_discount": 0.95,
+    "alice_lambda": 0.9,
     "alice_entropy_weight": 0.002,
     "goals_per_episode": 2,
     "abc_weight": 0.02,  # Bob's reward is dense, so he has little to learn from her.
@@ -123,6 +124,8 @@ def resolve(**given: Any) -> Config:
         settings = _STOCK_RECIPE
     if given.get("init"):  # That Bob has already learned positions.
         settings = settings | {"position_steps": 0}
+    if task == "rearrange" and (count := given.get("num_objects", 1)) > 1:
+        settings = settings | {"alice_steps": settings["alice_steps"] * count}
     if given.get("steps", 0) > 0:  # A shorter run must still finish its curricula.
         for name in ("curriculum_steps", "position_steps"):
             length = settings.get(name, getattr(Config, name))

@@ -10,7 +10,6 @@ from jax import Array
 
 from rma2_jax.goals.self_play import Moves, Player
 from rma2_jax.learning import ppo
-from rma2_jax.learning.distributions import Distribution, Gaussian
 from rma2_jax.scene.episode import Episode
 from rma2_jax.tasks.base import Observation, Playable
 from rma2_jax.training.agent import Agent, Decision, Weights
@@ -60,7 +59,7 @@ class Rivalry:
         self.alice = Agent(config, bob.vocabulary, task.action_size, ALICE)
         self.ppo = dataclasses.replace(
             bobs_ppo,
-            policy=self._distribution,
+            policy=self.alice.distribution,
             critic=self.alice.value,
             epochs=config.alice_epochs,
             discount=config.alice_discount,
@@ -70,22 +69,22 @@ class Rivalry:
 
     def init(self, key: Array, example: Observation, bob: Tree) -> Rivals:
         """Fresh rivals for Bob's first policy."""
-        inputs = self.inputs(example, jnp.zeros(1)) | {"alone": jnp.zeros((1, 1))}
+        inputs = self.inputs(example, jnp.zeros(1, int)) | {"alone": jnp.zeros((1, 1))}
         weights, critic = self.alice.init(key, inputs)
         return Rivals.create(self.ppo.init({"policy": weights.policy, "critic": critic}), bob)
 
     def inputs(self, bobs: Observation, ages: Array) -> Observation:
-        """Alice's inputs: Bob's normalized ones, and the time that she has left."""
-        left = 1 - ages / self._steps
-        clock = jnp.stack([2 * left - 1, jnp.exp(-6 * left)], -1)
-        return _without_z(bobs) | {"clock": clock}
+        """Alice's inputs: Bob's normalized ones, and the time that she has left.
 
-    def _distribution(self, policy: Tree, inputs: Observation) -> Distribution:
-        """A Gaussian Alice leans toward shut fingers, or she would drop all that she holds."""
-        given = self.alice.distribution(policy, inputs)
-        if not isinstance(given, Gaussian):
-            return given
-        return given._replace(mean=given.mean.at[..., -1].add(-1))
+        With a set of objects, each has her focus for an equal part of the turn.
+        """
+        inputs, spent = _without_z(bobs), ages / self._steps
+        if "present" in bobs:
+            count = bobs["present"].sum(-1)
+            part = jnp.minimum(ages * count // self._steps, count - 1)
+            inputs["focus"] = jax.nn.one_hot(part, bobs["present"].shape[-1])
+            spent = spent * count - part
+        return inputs | {"clock": jnp.stack([1 - 2 * spent, jnp.exp(6 * spent - 6)], -1)}
 
     def act(
         self,
@@ -99,10 +98,10 @@ class Rivalry:
         """Each environment's output, whether it is the one that Bob decided on, and the notes."""
         hers, player = self.inputs(decision.inputs, ages), episodes.turn.player
         alice, past = weights.rivals["alice"], weights.rivals["past"]
-        present = self._distribution(alice, hers)
+        present = self.alice.distribution(alice, hers)
         others = {
             Player.ALICE: present,
-            Player.PAST_ALICE: self._distribution(past["alice"], hers),
+            Player.PAST_ALICE: self.alice.distribution(past["alice"], hers),
             Player.PAST_BOB: self._bob.distribution(past["bob"], _without_z(decision.inputs)),
         }
         output = decision.output

@@ -10,7 +10,7 @@ from numpy.random import Generator
 
 from rma2_jax.goals.self_play import Record, SelfPlay, stack
 from rma2_jax.learning import cloning, ppo
-from rma2_jax.scene.episode import Episode
+from rma2_jax.scene.episode import Episode, unpack_state
 from rma2_jax.sim.vector_env import Reading
 from rma2_jax.tasks.base import Observation
 from rma2_jax.training.experiment import Experiment, Learned
@@ -102,11 +102,14 @@ class SelfPlayPhase(TeacherPhase):
             lambda x: x.swapaxes(0, 1), (inputs, records.outputs, records.log_probs, ages)
         )
         final = ages[1:] == self._config.alice_steps
+        handling = jax.vmap(jax.vmap(self._rivalry.task.handling, (None, 0)), out_axes=1)(
+            records.episode, jax.vmap(jax.vmap(unpack_state))(records.states[:, 1:])
+        )
         batch = ppo.Batch(
             inputs,
             outputs[:-1],
             log_probs[:-1],
-            final * records.reward,
+            final * records.reward + handling,
             jnp.ones_like(final),
             final,
         )
