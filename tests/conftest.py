@@ -16,6 +16,9 @@ from rma2_jax.scene.object_sets import RIGID
 from rma2_jax.sim.protocol import SOLVERS, Setup
 from rma2_jax.sim.vector_env import VectorEnv
 
+# The tests spend most of their time compiling, which these settings make up to three times quicker.
+os.environ["XLA_FLAGS"] = "--xla_cpu_use_fusion_emitters=false --xla_backend_optimization_level=1"
+
 HOME = np.array([0, np.pi / 8, 0, -5 * np.pi / 8, 0, 3 * np.pi / 4, np.pi / 4, 0.04, 0.04])
 # Short enough for a test, and long enough to reach a second update in each phase.
 TINY = (

@@ -81,7 +81,7 @@ def test_only_failures_are_kept(tmp_path, call):
 def test_bob_starts_where_alice_did_and_aims_for_where_she_ended(tmp_path):
     run = rma2_jax.load("rearrange")
     for alice, bob in run.games(4, num_objects=1):
-        np.testing.assert_array_equal(alice.state.body_poses[0], bob.state.body_poses[0])
+        np.testing.assert_allclose(alice.state.body_poses[0], bob.state.body_poses[0], atol=1e-6)
         np.testing.assert_array_equal(alice.state.body_poses[-1], bob.episode.goal.targets.poses)
     path = run.render(tmp_path / "a.gif", self_play=True, episodes=1, width=320, num_objects=1)
     with Image.open(path) as gif:
