@@ -58,7 +58,7 @@ class _RandomAgent:
 def _simulator_rates(workdir: Path) -> dict[str, int]:
     """Each phase's physics, camera, controller, observations and rewards, under random actions."""
     run = checkpoints.require(workdir)
-    experiment = Experiment(run.config, run.config.load_models(), run.vocabulary, 0)
+    experiment = Experiment(run.config, run.config.read_objects().models, run.vocabulary, 0)
     rng, rates = np.random.default_rng(0), {}
     for phase in phases_of(experiment, 0):
         plan = dataclasses.replace(

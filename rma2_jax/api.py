@@ -70,10 +70,12 @@ class Run:
         """The report that training ended with."""
         return records.read_evaluation(self.path)
 
+    @runtime.standard_numerics()
     def evaluate(self, episodes: int = 1000, **settings: Any) -> dict[str, Any]:
         """What `rma2-eval --json` writes."""
         return evaluation.evaluate(self.path, _world(settings, episodes))
 
+    @runtime.standard_numerics()
     def rollout(
         self, episodes: int = 1, *, reweigh: tuple[int, float] | None = None, **settings: Any
     ) -> list[Recording]:
@@ -81,30 +83,33 @@ class Run:
         trial = Trial(self.path, _world(settings, episodes))
         return list(recording.record(trial, episodes, reweigh))
 
+    @runtime.standard_numerics()
     def games(self, count: int = 1, **settings: Any) -> list[tuple[Recording, Recording]]:
         """Under self-play: turns of Alice's that set a valid goal, each with Bob's try at it."""
         trial = Trial(self.path, _world(settings, count), self_play=True)
         return list(itertools.islice(recording.games(trial, count), count))
 
+    @runtime.standard_numerics()
     def render(self, out: Location, **settings: Any) -> Path:
         """Writes an MP4 or a GIF, as `rma2-render` does, and returns its path."""
         own = {k: settings.pop(k) for k in video.VideoConfig.__dataclass_fields__ if k in settings}
         video.render(
             self.path,
-            Path(out),
+            path := Path(out).expanduser(),
             video.VideoConfig(**checked(video.VideoConfig, own)),
             _world(settings),
         )
-        return Path(out)
+        return path
 
     def policy(self, seed: int = 0, acting_noise: float | None = None) -> Policy:
         """The deployed policy. `seed` is of its action noise."""
         return Policy(self.path, seed, acting_noise)
 
+    @runtime.standard_numerics()
     def export(self, out: Location, num_objects: int | None = None) -> Path:
         """Writes the deployed policy as ONNX, as `rma2-export` does, and returns its path."""
-        export.write(self.path, Path(out), num_objects)
-        return Path(out)
+        export.write(self.path, path := Path(out).expanduser(), num_objects)
+        return path
 
 
 def _world(settings: dict[str, Any], episodes: int = 1) -> EvalConfig:
@@ -118,10 +123,11 @@ def load(run: Location) -> Run:
 
 def register_task(name: str, task: type[Task], **defaults: Any) -> None:
     """Makes `task` available as `--task=NAME` and to Gymnasium. `defaults` are for training."""
-    plugins.register_task(name, task, **defaults)
+    plugins.register_task(name, task, defaults)
     gym.register(name)
 
 
+@runtime.standard_numerics()
 def train(workdir: Location, num_workers: int = 0, **settings: Any) -> Run:
     """Trains or resumes, as `rma2-train` does."""
     runtime.keep_programs()

@@ -1,6 +1,8 @@
 """Every task as a Gymnasium `Env` and `VectorEnv`. Importing this registers them."""
 
 import functools
+import numbers
+import sys
 from typing import Any, ClassVar
 
 import gymnasium
@@ -20,7 +22,7 @@ from rma2_jax.training import recipes, runtime, trial
 from rma2_jax.training.config import Config, EvalConfig
 from rma2_jax.training.rigs import SapienRig
 from rma2_jax.training.settings import checked
-from rma2_jax.training.ticks import assess
+from rma2_jax.training.ticks import Finite, assess
 from rma2_jax.training.vocabulary import Vocabulary
 from rma2_jax.viewing.painter import Painter
 
@@ -40,6 +42,7 @@ Groups = dict[str, np.ndarray]
 class VectorEnv(gymnasium.vector.VectorEnv[Groups, np.ndarray, np.ndarray]):
     """`num_envs` environments on a pool of workers. One that has ended resets on the next step."""
 
+    @runtime.standard_numerics()
     def __init__(
         self,
         task: str = "pick",
@@ -54,9 +57,16 @@ class VectorEnv(gymnasium.vector.VectorEnv[Groups, np.ndarray, np.ndarray]):
         **settings: Any,
     ) -> None:
         check_choice("solver", solver, SOLVERS)
+        if render_mode is not None:
+            check_choice("render_mode", render_mode, Env.metadata["render_modes"])
+        limit = max_episode_steps
+        if not (
+            limit is None or limit == -1 or (isinstance(limit, numbers.Integral) and limit > 0)
+        ):
+            raise InputError(f"max_episode_steps={limit!r} must be 1 or more, or -1 for no limit")
         own = checked(Config, {k: settings.pop(k) for k in _OF_THE_TASK if k in settings})
         self._assist = Assistance(own.get("held_starts", 0.0), own.get("scattered_starts", 0.0))
-        run = recipes.resolve(task=task, num_envs=num_envs, **own)
+        run = recipes.resolve(task=task, **own | checked(Config, {"num_envs": num_envs}))
         world = EvalConfig(**checked(EvalConfig, {"ranges": run.ranges} | settings))
         if unused := sorted(settings.keys() - {"ranges", "holdout", "num_objects", "physics_hz"}):
             raise InputError(f"{unused[0]} is not a setting of an environment")
@@ -65,7 +75,7 @@ class VectorEnv(gymnasium.vector.VectorEnv[Groups, np.ndarray, np.ndarray]):
         runtime.keep_programs()
         self._rig = rig = SapienRig(config, models, Vocabulary.of(models), holdout)
         self._ranges = rig.ranges[trial.choose_ranges(config, world)]
-        self._horizon = max_episode_steps or rig.horizon * config.num_objects
+        self._horizon = np.inf if limit == -1 else limit or rig.horizon * config.num_objects
 
         example = jax.eval_shape(rig.example, jax.random.key(0))
         wanted = {*DEPLOYABLE_GROUPS, *["privileged"] * privileged} - {"" if depth else "depth"}
@@ -82,30 +92,39 @@ class VectorEnv(gymnasium.vector.VectorEnv[Groups, np.ndarray, np.ndarray]):
         }
         self._command, self._look = jax.jit(jax.vmap(rig.command)), jax.jit(self._observe)
         self._source: Any = None
+        self._episodes: Any = None
+        self._ages, self._solved = np.zeros(num_envs, np.int32), np.zeros(num_envs, bool)
+        self._disturbance = np.zeros((num_envs, 3), np.float32)
         self._env: Any = rig.open(1, num_envs, num_workers, depth, solver)
 
+    @runtime.standard_numerics()
     def reset(
         self, *, seed: Any = None, options: dict[str, Any] | None = None
     ) -> tuple[Groups, Groups]:
-        """Starts a new episode everywhere. With a seed, all that follows repeats."""
+        """Starts a new episode everywhere, or where the option `reset_mask` is true.
+
+        After a seed and a reset of all, everything that follows repeats.
+        """
         if np.ndim(seed):
             raise InputError("give one seed for all environments")
+        mask = np.asarray((options or {}).get("reset_mask", np.ones(self.num_envs, bool)))
+        if (mask.dtype, mask.shape) != (bool, (self.num_envs,)) or not mask.any():
+            raise InputError(f"reset_mask must be {self.num_envs} booleans, and not all false")
+        if not (self._source or mask.all()):
+            raise gymnasium.error.ResetNeeded("reset all environments before resetting some")
         super().reset(seed=seed)
         if seed is not None or not self._source:
             drawn = int(self.np_random.integers(2**31))
             self._source = FixedGoals(
                 self._rig.sampler, self._ranges, drawn, Stream.GYMNASIUM, self._assist
             )
-            self._env.rebuild()
-        self._episodes = jax.tree.map(np.array, self._source.propose(self.num_envs, 0)[1])
-        self._ended = np.ones(self.num_envs, bool)
-        self._env.reset(self._ended, self._episodes)
-        self._ages, self._solved = np.zeros(self.num_envs, np.int32), ~self._ended
-        self._disturbance = np.zeros((self.num_envs, 3), np.float32)
-        self._reading = self._env.read()
+            if mask.all():
+                self._env.rebuild()
+        self._restart(mask)
         observations, *_, info = self._report(self._reading.state)
-        return observations, info
+        return observations, info | {"_is_success": mask.copy()}
 
+    @runtime.standard_numerics()
     def step(
         self, actions: np.ndarray
     ) -> tuple[Groups, np.ndarray, np.ndarray, np.ndarray, Groups]:
@@ -124,23 +143,32 @@ class VectorEnv(gymnasium.vector.VectorEnv[Groups, np.ndarray, np.ndarray]):
             )
         )
         self._env.step(*command)
-        if ended.any():
-            fresh = self._source.propose(int(ended.sum()), 0)[1]
-            jax.tree.map(lambda held, new: held.__setitem__(ended, new), self._episodes, fresh)
-            self._env.reset(ended, self._episodes)
-        self._ages = np.where(ended, 0, self._ages + 1)
-        self._disturbance = np.where(ended[:, None], 0, disturbance)
-        self._reading = self._env.read()
+        self._ages, self._disturbance = self._ages + 1, disturbance
+        self._restart(ended)
         return self._report(before)
+
+    def _restart(self, mask: np.ndarray) -> None:
+        """Gives new episodes to the environments that `mask` marks, and reads them all."""
+        if mask.any():
+            fresh = self._source.propose(int(mask.sum()), 0)[1]
+            if self._episodes is None:
+                self._episodes = jax.tree.map(np.empty_like, fresh)
+            jax.tree.map(lambda held, new: held.__setitem__(mask, new), self._episodes, fresh)
+            self._env.reset(mask, self._episodes)
+        self._ages = np.where(mask, 0, self._ages)
+        self._disturbance = np.where(mask[:, None], 0, self._disturbance)
+        self._reading = self._env.read()
 
     def _observe(self, episodes: Episode, before: Array, reading: Any, ages: Array) -> Any:
         sane, _, groups, verdict = assess(self._rig, episodes, before, reading, ages)
         seen = {group: 1.0 * groups[group] for group in self.single_observation_space}
-        return seen, sum(verdict.rewards.values()), verdict.success, verdict.final, sane
+        rewards, finite = sum(verdict.rewards.values()), Finite.of(groups, verdict)
+        return seen, rewards, verdict.success, verdict.final, sane, finite
 
     def _report(self, before: np.ndarray) -> Any:
         seen = self._look(self._episodes, before, self._reading, self._ages)
-        observations, rewards, success, final, sane = jax.tree.map(np.array, seen)
+        observations, rewards, success, final, sane, finite = jax.tree.map(np.array, seen)
+        finite.check()
         self._solved = success | (self._solved & (self._ages > 0))
         truncated = ~final & ((self._ages >= self._horizon) | ~sane)
         self._ended = final | truncated
@@ -151,6 +179,7 @@ class VectorEnv(gymnasium.vector.VectorEnv[Groups, np.ndarray, np.ndarray]):
     def _painter(self) -> Painter:
         return Painter(self._rig.task)
 
+    @runtime.standard_numerics()
     def render(self) -> Any:
         """A picture of each environment, if the mode is `rgb_array`."""
         if not self.render_mode:
@@ -200,12 +229,29 @@ class Env(gymnasium.Env[Groups, np.ndarray]):
         self._all.close()
 
 
+def _make(**settings: Any) -> Env:
+    """The entry point of `gymnasium.make`.
+
+    That keeps `max_episode_steps` for a wrapper, which can only shorten an episode. Nor can the
+    default limit be registered for it, since it depends on the number of objects.
+    """
+    caller = sys._getframe(1).f_locals
+    limit = caller.get("max_episode_steps") or getattr(
+        caller.get("env_spec"), "max_episode_steps", None
+    )
+    settings.setdefault("max_episode_steps", limit)
+    return Env(**settings)
+
+
+_make.metadata = Env.metadata  # type: ignore[attr-defined]
+
+
 def register(task: str) -> None:
     """Registers a task as `rma2/Name-v0`."""
     name, entry = f"rma2/{task[0].upper()}{task[1:]}-v0", f"{__name__}:"
     gymnasium.registry.pop(name, None)
     gymnasium.register(
-        name, f"{entry}Env", vector_entry_point=f"{entry}VectorEnv", kwargs={"task": task}
+        name, f"{entry}_make", vector_entry_point=f"{entry}VectorEnv", kwargs={"task": task}
     )
 
 

@@ -5,24 +5,28 @@ import json
 import shutil
 import struct
 import subprocess
+import sys
 from pathlib import Path
 
+import chex
 import numpy as np
 import pytest
 import trimesh
 from conftest import TINY, command, rows, run_binary, snapshot
 from tensorboardX.proto.event_pb2 import Event
 
+import rma2_jax
 from rma2_jax.bin import (
     adapt,
     evaluate,
     export,
+    objects,
     render,
     setup_maniskill2,
     train,
 )
 from rma2_jax.bin import report as reporter
-from rma2_jax.training import checkpoints, trainer, workdir
+from rma2_jax.training import checkpoints, records, trainer, workdir
 
 ROOT = Path(__file__).parents[1]
 
@@ -70,6 +74,21 @@ def test_a_finished_run_is_left_as_it_is(copied_run, call):
         train, f"--workdir={copied_run}", f"--flagfile={copied_run}/config.flags", "--num_workers=1"
     )
     assert snapshot(copied_run) == before
+
+
+def test_any_path_works_and_a_flagfile_of_the_users_stays(tiny_run, tmp_path, monkeypatch, capsys):
+    run = tmp_path / "hidden=[64,64]" / "é *?#%20|:{a}\\'.orbax-checkpoint-tmp"
+    run.mkdir(parents=True)
+    (run / "config.flags").write_text(mine := "\n".join(["# My notes", *TINY]))
+    monkeypatch.setattr(sys, "argv", ["rma2", f"--workdir={run}", f"--flagfile={run}/config.flags"])
+    for _ in range(2):
+        train.main()
+        assert "1 object, 4 cm long, 64 g\n" in capsys.readouterr().err
+    chex.assert_trees_all_equal(*(checkpoints.require(r).arrays for r in (run, tiny_run)))
+    assert (run / "config.flags").read_text() == mine
+    assert records.read_flags(run) == records.read_flags(tiny_run)
+    with pytest.raises(rma2_jax.InputError, match="belongs to the run"):
+        rma2_jax.load(run).export(run / "resolved.flags")
 
 
 def test_adapt_keeps_the_teacher_and_trains_a_new_adapter(tiny_run, tmp_path, call):
@@ -184,6 +203,16 @@ def test_flagfiles_are_valid(flagfile, call, monkeypatch):
         (evaluate, "--workdir=run --holdout=objects", "no held-out split"),
         (evaluate, "--workdir=run --oracle --latent=zero", "contradicts"),
         (evaluate, "--workdir=run --json=absent/r.json", "folder that exists"),
+        (evaluate, "--workdir=run --json=run/eval.json", "belongs to the run"),
+        (evaluate, "--pretrained=peg --json=empty/../run/metrics.jsonl", "belongs to the run"),
+        (export, "--workdir=run --out=run/config.flags", "belongs to the run"),
+        (export, "--workdir=run --out=run/checkpoints/4/_CHECKPOINT_METADATA", "belongs to the"),
+        (render, "--workdir=run --out=run/checkpoints/4/a.gif", "belongs to the run"),
+        (reporter, "run --out=run/tensorboard/a.csv", "belongs to the run"),
+        (objects, "cube --json=run/eval.json", "belongs to the run"),
+        (objects, "", "give one folder"),
+        (objects, "absent", "choose from block, cube"),
+        (train, "--workdir=other", "checkpoints/7 is not a checkpoint of rma2-jax"),
         (train, "--workdir=new --num_seeds=64 --num_envs=512", "at most 16,384"),
         (train, "--workdir=new --num_envs=4097", "out of range: 1 to 4,096"),
         (train, "--workdir=new --num_hosts=2", "give all of --coordinator"),
@@ -210,6 +239,8 @@ def test_bad_input_names_the_cause_and_changes_no_file(
     Path("empty").mkdir()
     Path("foreign").mkdir()
     Path("foreign/metrics.jsonl").write_text("mine")
+    Path("other/checkpoints/7").mkdir(parents=True)
+    Path("other/checkpoints/7/model.pt").write_text("mine")
     before = snapshot(folder)
     with pytest.raises(SystemExit) as stop:
         call(binary, *flags.split())
@@ -249,6 +280,7 @@ def test_an_unfinished_run_is_not_passed_off_as_deployed(copied_run, tmp_path, c
         (render, "--tiles", "--json"),
         (export, "--out", "--num_workers"),
         (reporter, "--out", "--workdir"),
+        (objects, "--object_scale", "--workdir"),
         (setup_maniskill2, "--python", "--workdir"),
     ],
 )

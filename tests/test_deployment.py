@@ -1,7 +1,10 @@
 """`Policy`, and its export under onnxruntime."""
 
 import dataclasses
+import itertools
 import json
+import pickle
+import shutil
 import subprocess
 import sys
 
@@ -71,6 +74,28 @@ def test_the_export_keeps_its_success_in_closed_loop(exported):
     assert info["is_success"].mean() > 0.6
 
 
+@pytest.mark.parametrize("name", ["peg", "rearrange"])
+def test_a_value_that_is_not_finite_holds_the_export_still_for_one_step(exported, name):
+    session = exported(name)
+    given = {x.name: np.full(x.shape, 0.5, np.float32) for x in session.get_inputs()}
+    for group, value in itertools.product(given, (np.nan, -np.inf)):
+        bad = given[group].copy()
+        bad.flat[1] = value
+        action, memory = session.run(None, given | {group: bad})
+        assert action.tolist() == [0] * (len(action) - 1) + [0.5]
+        assert np.isfinite(memory).all() and (memory != 0.5).sum() == (group == "memory")
+
+
+def test_a_pickled_policy_goes_on_as_the_original_does_and_needs_no_run(tmp_path):
+    run = shutil.copytree(checkpoints.pretrained("peg"), tmp_path / "run")
+    policy = rma2_jax.load(run).policy(seed=1)
+    observation = {g: np.full(s, 0.1) for g, s in policy._step.shapes.items()}
+    policy.act(observation)
+    data = pickle.dumps(policy)
+    shutil.rmtree(run)
+    np.testing.assert_array_equal(pickle.loads(data).act(observation), policy.act(observation))
+
+
 def test_the_metadata_says_how_to_use_it(exported):
     about = exported("peg").get_modelmeta().custom_metadata_map
     assert (about["format_version"], about["control_hz"], about["task"]) == ("1", "20", "peg")
@@ -97,11 +122,18 @@ def test_the_policy_repeats_the_evaluations_actions_and_a_reset_forgets():
     policy.reset([True, False])
     gaps = abs(policy.act(pair) - recording.actions[0]).max(1)
     assert gaps[0] < 1e-4 < gaps[1]
+    for bad, message in (([0, 1], "indices"), ([True], "has 1 rows"), ([0.0, 2.0], "indices")):
+        with pytest.raises(rma2_jax.InputError, match=message):
+            policy.reset(np.array(bad))
+    millimetres, tcp = 1000 * recording.depth[0], controller.tcp_frame(recording.state.joints[0])
     for bad, message in (
         ({"agent": steps[0]["agent"]}, "lacks object and goal and depth"),
         (steps[0] | {"goal": np.zeros(5)}, r"goal has shape \(5,\), not \(6,\)"),
         (steps[0] | {"goal": np.full(6, np.nan)}, "not finite"),
         (steps[0], "call reset"),
+        (steps[0] | {"depth": np.stack([millimetres] * 2, -1)}, "millimetres"),
+        (steps[0] | {"depth": gripper.depth_features(millimetres, tcp)}, "millimetres"),
+        (steps[0] | {"object": 1000 * steps[0]["object"]}, "object is far outside"),
     ):
         with pytest.raises(rma2_jax.InputError, match=message):
             policy.act(bad)

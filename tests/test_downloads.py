@@ -11,7 +11,8 @@ from rma2_jax.errors import InputError
 from rma2_jax.scene import downloads
 from rma2_jax.scene.object_sets import RIGID
 
-MESH = trimesh.creation.box((0.05, 0.05, 0.05)).export(file_type="obj")
+CUBE = trimesh.creation.box((0.05, 0.05, 0.05))
+MESH = CUBE.export(file_type="obj")
 
 
 @pytest.fixture
@@ -35,7 +36,9 @@ def host(monkeypatch, empty_cache):
             url=f"http://127.0.0.1:{server.server_port}{path}"
         )
         if checksum:
-            download = download._replace(sha256=hashlib.sha256(body.getvalue()).hexdigest())
+            ((member, data),) = files.items()
+            hashed = member.partition("ycb/")[2].encode() + b"\0" + data
+            download = download._replace(sha256=hashlib.sha256(hashed).hexdigest())
         monkeypatch.setitem(downloads.DOWNLOADS, name, download)
         return requests
 
@@ -46,35 +49,39 @@ def host(monkeypatch, empty_cache):
         server.shutdown()
 
 
-EGAD = {
-    "mani_skill2_egad/info_pick_train_v0.json": '{"A00_0": {}}',
-    "mani_skill2_egad/egad_train_set_coacd/A00_0.obj": MESH,
-}
+YCB = {"x/stls/ycb/002_master_chef_can/a.stl": CUBE.export(file_type="stl")}
 
 
 def test_a_set_is_downloaded_once_with_progress(host, capsys):
-    requests = host("egad", EGAD, checksum=True)
-    assert [m.name for m in RIGID.load("egad") + RIGID.load("egad")] == ["A00_0"] * 2
-    assert len(requests) == 1 and "Fetching egad: 100%" in capsys.readouterr().err
+    requests = host("ycb", YCB, checksum=True)
+    assert [m.name for m in RIGID.load("ycb") + RIGID.load("ycb")] == ["002_master_chef_can"] * 2
+    assert len(requests) == 1 and "Fetching ycb: 100%" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(
-    ("name", "files", "path", "cause"),
+    ("files", "path", "cause"),
     [
-        ("egad", EGAD, "/set.zip", "checksum"),
-        ("egad", EGAD, "/cut", "checksum"),
-        ("egad", EGAD, "/gone", "404"),
-        ("ycb", {"x/stls/ycb/002_master_chef_can/a.stl": "other"}, "/set.zip", "checksum"),
-        ("ycb", EGAD, "/set.zip", "holds no 002"),
+        (YCB, "/set.zip", "checksum"),
+        (YCB, "/cut", "not a zip"),
+        (YCB, "/gone", "404"),
+        ({"x/other.obj": MESH}, "/set.zip", "holds no 002"),
     ],
 )
-def test_a_failure_names_the_url_and_the_folder(host, empty_cache, name, files, path, cause):
-    host(name, files, path)
-    with pytest.raises(
-        InputError, match=f"127.0.0.1.*{cause}.*{empty_cache}/objects/{name} by hand"
-    ):
-        RIGID.load(name)
+def test_a_failure_names_the_url_and_the_folder(host, empty_cache, files, path, cause):
+    host("ycb", files, path)
+    with pytest.raises(InputError, match=f"127.0.0.1.*{cause}.*{empty_cache}/objects/ycb by hand"):
+        RIGID.load("ycb")
     assert not list((empty_cache / "objects").iterdir())
+
+
+def test_egad_says_where_to_get_it_without_calling_any_host(empty_cache, monkeypatch):
+    monkeypatch.setattr(downloads.urllib.request, "urlopen", None)  # Any use of it now fails.
+    with pytest.raises(InputError, match=f"asset/mani_skill2_egad.*{empty_cache}/objects/egad"):
+        RIGID.load("egad")
+    (empty_cache / "objects/egad/egad_train_set_coacd").mkdir(parents=True)
+    (empty_cache / "objects/egad/egad_train_set_coacd/A00_0.obj").write_text(MESH)
+    (empty_cache / "objects/egad/info_pick_train_v0.json").write_text('{"A00_0": {}}')
+    assert [(m.name, m.density) for m in RIGID.load("egad")] == [("A00_0", 100)]
 
 
 def test_a_folder_filled_by_hand_needs_no_download(host, empty_cache):

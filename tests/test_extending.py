@@ -1,19 +1,23 @@
 """A user's own task, the notebooks, and Weights & Biases."""
 
+import dataclasses
 import json
+import shutil
+import sys
 from pathlib import Path
 
 import gymnasium
+import jax.numpy as jnp
 import nbclient
 import nbformat
 import numpy as np
 import pytest
-from conftest import TINY, rows
+from conftest import TINY, rows, snapshot
 
 import rma2_jax
 from rma2_jax.bin import evaluate, render, train
 from rma2_jax.tasks import TASKS
-from rma2_jax.training import recipes
+from rma2_jax.training import checkpoints, recipes
 
 EXPERIMENTS = Path(__file__).parents[1] / "experiments"
 TUTORIAL = EXPERIMENTS / "push_task.py"
@@ -22,8 +26,8 @@ TUTORIAL = EXPERIMENTS / "push_task.py"
 @pytest.fixture
 def registry():
     yield
-    TASKS.pop("push", None)
-    recipes.RECIPES.pop(("push", None), None)
+    for name in [name for name, entry in TASKS.items() if entry.is_own]:
+        del TASKS[name]
 
 
 def test_the_tutorials_task_learns_and_no_checkpoint_runs_its_file(tmp_path, call, registry):
@@ -52,6 +56,7 @@ def test_the_tutorials_task_learns_and_no_checkpoint_runs_its_file(tmp_path, cal
         ("rma2_jax.register_task", "dict.fromkeys and (lambda *_, **__: 0)", "does not call"),
         ('"privileged":', '"hidden":', "must give the group privileged"),
         ("return pay(self.success(episode, state), terms)", "return 1.0", "must give a dict"),
+        ('"push", Push', '"push", dict', "is not a subclass of Task"),
     ],
 )
 def test_a_mistake_in_a_task_file_is_named(tmp_path, call, registry, old, new, message):
@@ -59,6 +64,81 @@ def test_a_mistake_in_a_task_file_is_named(tmp_path, call, registry, old, new, m
     with pytest.raises(SystemExit, match=message):
         call(train, f"--task_file={tmp_path}/mine.py", f"--workdir={tmp_path}/run")
     assert not (tmp_path / "run").exists()
+
+
+SHORT = (*TINY, "--method=dr", "--hidden=8", "--eval_episodes=1")
+
+
+def test_a_task_may_import_its_neighbours_and_an_edit_of_either_is_noticed(
+    tmp_path, call, registry, monkeypatch
+):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    text = TUTORIAL.read_text().replace("RADIUS = 0.03", "from my_sizes import RADIUS")
+    (task := tmp_path / "mine.py").write_text(text)
+    (sizes := tmp_path / "my_sizes.py").write_text("RADIUS = 0.03")
+    flags = f"--task_file={task}", f"--workdir={tmp_path}/run", *SHORT
+    printed, before = call(train, *flags), snapshot(tmp_path / "run")
+    task.write_text(text.replace("A task of your own", "Mine") + "\n# A remark.\n")
+    assert call(train, *flags) == printed
+    for path, old, new in ((task, "0.6 * falloff", "0.7 * falloff"), (sizes, "0.03", "0.04")):
+        path.write_text((good := path.read_text()).replace(old, new))
+        with pytest.raises(SystemExit, match="task push has changed"):
+            call(train, *flags)
+        path.write_text(good)
+    assert snapshot(tmp_path / "run") == before
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "named"),
+    [
+        ('"push": 0.6 *', '"push": jnp.where(way[1] > 0, jnp.inf, 1) *', "reward term push"),
+        ("bodies.friction, self", "jnp.log(bodies.friction - 9), self", "group privileged"),
+    ],
+)
+def test_a_value_that_is_not_finite_stops_the_run_and_is_named(
+    tmp_path, call, registry, old, new, named
+):
+    (tmp_path / "mine.py").write_text(TUTORIAL.read_text().replace(old, new))
+    with pytest.raises(SystemExit, match=f"{named} is not finite"):
+        call(train, f"--task_file={tmp_path}/mine.py", f"--workdir={tmp_path}/run", *SHORT)
+    assert checkpoints.require(tmp_path / "run").progress.updates == 0
+
+
+@pytest.mark.parametrize("name", ["pick", "peg", "faucet", "rearrange"])
+def test_every_built_in_task_can_be_subclassed(registry, name):
+    class Mine(TASKS[name].build):
+        def rewards(self, episode, state):
+            return super().rewards(episode, state) | {"bonus": jnp.float32(100)}
+
+    rma2_jax.register_task("mine", Mine)
+    own = {"num_objects": 2} if name == "rearrange" else {}
+    theirs = recipes.resolve(task=name, **own)
+    assert recipes.resolve(task="mine", **own) == dataclasses.replace(theirs, task="mine")
+    with gymnasium.make("rma2/Mine-v0", depth=False, **own) as env:
+        env.reset(seed=0)
+        assert env.step(np.zeros(env.action_space.shape))[1] == pytest.approx(100, abs=2)
+
+
+def test_a_tasks_own_defaults_choose_its_objects_and_yield_to_flags(registry):
+    rma2_jax.register_task("mine", TASKS["pick"].build, objects="shapes", steps=900)
+    own, flagged = recipes.resolve(task="mine"), recipes.resolve(task="mine", objects="cube")
+    assert (own.objects, own.steps, own.curriculum_steps) == ("shapes", 900, 300)
+    assert (len(own.read_objects().models), flagged.objects) == (60, "cube")
+
+
+def test_a_task_with_two_bodies_is_recorded_whole_and_drawn_with_its_ball(tmp_path, call, registry):
+    other = "body._replace(pose=body.pose.at[1].add(0.2))"
+    two = f"jax.tree.map(lambda *rows: jnp.stack(rows), body, {other})"
+    text = TUTORIAL.read_text().replace("jax.tree.map(lambda x: x[None], body)", two)
+    (tmp_path / "mine.py").write_text(text.replace("< RADIUS", "< 0"))
+    call(train, f"--task_file={tmp_path}/mine.py", f"--workdir={tmp_path}/run", *SHORT)
+    run = rma2_jax.load(tmp_path / "run")
+    (recording,) = run.rollout(1)
+    assert len(recording.actions) == run.evaluation["episode_length"] == 400
+    with gymnasium.make("rma2/Push-v0", render_mode="rgb_array") as env:
+        env.reset(seed=0)
+        red, green, blue = env.render().astype(int).T
+    assert (green > np.maximum(red, blue) + 30).sum() > 100
 
 
 @pytest.mark.parametrize("path", sorted(EXPERIMENTS.glob("*.ipynb")), ids=lambda path: path.stem)
@@ -81,3 +161,15 @@ def test_wandb_is_off_by_default_and_logs_every_row_offline(tiny_run, tmp_path, 
     assert b"trial" in stored and b"teacher/ppo/kl" in stored
     assert all(str(row["steps_per_second"]).removesuffix(".0").encode() in stored for row in logged)
     assert np.array_equal([row["step"] for row in logged], [row["step"] for row in rows(tiny_run)])
+
+    def id_after_training():
+        call(train, f"--workdir={tmp_path}/run", *TINY, "--wandb_project=trial")
+        pytest.importorskip("wandb").teardown()
+        return {file.name for file in tmp_path.glob("run/wandb/offline-run-*/*.wandb")}
+
+    shutil.rmtree(tmp_path / "run/checkpoints/4")
+    shutil.rmtree(tmp_path / "run/wandb")
+    assert id_after_training() == {path.name}
+    shutil.rmtree(tmp_path / "run")
+    (new,) = id_after_training()
+    assert new != path.name

@@ -11,7 +11,7 @@ from rma2_jax.goals.fixed import make_sampler
 from rma2_jax.scene.episode import RawState
 from rma2_jax.scene.object_sets import FAUCETS
 from rma2_jax.tasks import controller
-from rma2_jax.tasks.base import DEPLOYABLE_GROUPS
+from rma2_jax.tasks.base import DEPLOYABLE_GROUPS, Options
 from rma2_jax.tasks.faucet import Faucet
 
 TCP = np.array(controller.tcp_frame(HOME).position)
@@ -138,7 +138,9 @@ def test_success_and_rewards_by_hand(task, sampler):
         expected, abs=1e-3
     )
     # The point is midway between the open pads, 4 cm from each.
-    paper = Faucet(task.models[:1], "paper").rewards(episode, state_with(0.7, 0.05, TCP - point[0]))
+    paper = Faucet(task.models[:1], Options("paper")).rewards(
+        episode, state_with(0.7, 0.05, TCP - point[0])
+    )
     assert 10 * sum(paper.values()) == pytest.approx(0.8026 + 0.7152 + 0.4983, abs=1e-3)
 
 

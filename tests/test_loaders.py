@@ -46,12 +46,12 @@ def test_a_mangled_mesh_is_read_whole_or_refused_by_name(tmp_path, kind):
     for _ in range(60):
         path.write_bytes(mangled(encoded(brick(), kind), rng))
         try:
-            parts = meshes.read_object([path], 1.0)
+            mesh = meshes.read_mesh(path)
         except InputError as error:
             refused += 1
             assert path.name in str(error) and "\n" not in str(error)
         else:
-            assert all(np.isfinite(part.vertices).all() and len(part.faces) for part in parts)
+            assert np.isfinite(mesh.vertices).all() and len(mesh.faces)
     assert refused > 10
 
 

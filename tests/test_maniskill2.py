@@ -21,6 +21,7 @@ from rma2_jax.scene.episode import unpack_state
 from rma2_jax.sim.maniskill import stock
 from rma2_jax.sim.maniskill.stock_env import Spec, StockEnv
 from rma2_jax.tasks import controller
+from rma2_jax.tasks.base import Options
 from rma2_jax.tasks.pick import Pick
 from rma2_jax.training import checkpoints, evaluation
 from rma2_jax.training.config import EvalConfig
@@ -160,7 +161,7 @@ def test_the_same_actions_give_the_same_motion(stock_run):
 
 def test_reward_and_success_match_on_the_same_states(stock_run):
     models, batch, readings, _ = stock_run
-    task, states = Pick(models, "paper"), unpack_state(readings.state[1:])
+    task, states = Pick(models, Options("paper")), unpack_state(readings.state[1:])
 
     def over_steps(function):
         return jax.vmap(jax.vmap(function), (None, 0))(batch, states)

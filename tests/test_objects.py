@@ -11,7 +11,7 @@ from scipy.spatial import ConvexHull
 from scipy.spatial.transform import Rotation
 
 from rma2_jax.errors import InputError
-from rma2_jax.scene import decompose, folders, geometry, meshes, sources
+from rma2_jax.scene import decompose, meshes, preparation, sources, walking
 from rma2_jax.scene.grasps import NUM_UPRIGHT, SCALES
 from rma2_jax.scene.object_sets import RIGID
 from rma2_jax.scene.shapes import box
@@ -37,9 +37,13 @@ def folder_of(tmp_path, files):
     return str(tmp_path / "objects")
 
 
+def prepared(*pieces):
+    return preparation.prepare(sources.Source("", "", pieces=pieces))
+
+
 def test_mass_properties_by_hand():
     # Two 2 cm cubes of 8 cm³, whose centres are 4 cm apart along x.
-    built = geometry.build_geometry([box([0.02] * 3, (x, 0, 1)) for x in (0.1, 0.14)])
+    built = prepared(*(box([0.02] * 3, (x, 0, 1)) for x in (0.1, 0.14)))
     own, parallel = 16e-6 * 0.02**2 / 6, 16e-6 * 0.02**2
     assert built.volume == pytest.approx(16e-6)
     np.testing.assert_allclose(built.origin, [0.12, 0, 1], atol=1e-9)
@@ -52,16 +56,16 @@ def test_mass_properties_by_hand():
 def test_a_leaning_post_falls_back_or_over(degrees, height):
     """A 2 × 10 cm post balances at atan(0.2), which is 11.3°."""
     post = Rotation.from_euler("y", degrees, degrees=True).apply(box((0.02, 0.03, 0.1)))
-    assert geometry.build_geometry([post]).rest_heights[0] == pytest.approx(height)
+    assert prepared(post).rest_heights[0] == pytest.approx(height)
 
 
 def test_grasps_cross_the_narrow_side():
-    grasps = geometry.build_geometry([box((0.2, 0.03, 0.04))]).grasps
+    grasps = prepared(box((0.2, 0.03, 0.04))).grasps
     upright = np.s_[SCALES.index(1.05), :NUM_UPRIGHT]
     assert grasps.clear[upright].all() and np.abs(grasps.axis[upright][:, 1]).min() > 0.999
     np.testing.assert_allclose(grasps.width[upright], 0.03, atol=1e-4)
     assert np.abs(grasps.centre[upright]).max() < 0.015
-    assert not geometry.build_geometry([box((0.2, 0.2, 0.1))]).grasps.clear[-1].any()
+    assert not prepared(box((0.2, 0.2, 0.1))).grasps.clear[-1].any()
 
 
 def test_a_bowl_is_grasped_by_its_rim(shapes):
@@ -166,7 +170,7 @@ def test_a_concave_mesh_is_decomposed_once(tmp_path, empty_cache, monkeypatch):
         .subdivide()
     )
     (model,) = RIGID.load(folder_of(tmp_path / "a", {"ring.stl": encoded(ring, "stl")}))
-    assert model.geometry.volume == pytest.approx(ring.volume, rel=0.3)
+    assert model.geometry.volume == pytest.approx(ring.volume, rel=1e-5)
     assert np.linalg.norm(model.geometry.vertices[:, :2], axis=1).min() > 0.02
 
     monkeypatch.setattr(decompose, "convex_pieces", None)  # Any use of it now fails.
@@ -209,12 +213,16 @@ FORMATS = {
             for name, data in FORMATS.items()
             for kept in (0, 0.3, 0.8)
         ],
-        ("bad.obj", encoded(SHEET, "obj"), "flat"),
+        ("bad/sheet.obj", encoded(SHEET, "obj"), "flat"),
         ("bad/piece.stl", encoded(brick((0.1, 0.1, 1e-6)), "stl"), "flat"),
         ("bad.obj", encoded(brick(), "obj").replace(b"0.03500000", b"nan", 1), "not a valid"),
-        ("bad.ply", encoded(trimesh.PointCloud(BALL.vertices), "ply"), "point cloud"),
+        ("bad/collision_1.stl", b"version https://git-lfs.github.com/spec/v1\n", "Git LFS"),
+        ("bad.urdf", b"version https://git-lfs.github.com/spec/v1\n", "Git LFS"),
+        ("bad.gltf", b"{", "not a valid GLTF"),
+        ("index.json", b'{"a_good": {"mass": -1}}', "gives a_good a mass of -1"),
+        ("index.json", b'{"a_god": {"mass": 1}}', "lists a_god"),
         ("bad.stl", encoded(brick((1e-4, 1e-4, 2e-4)), "stl"), "0.0002 m long"),
-        ("info_pick_bad.json", b"{", "not a ManiSkill model index"),
+        ("info_pick_bad.json", b"{", "not a valid index"),
         ("info_pick_bad.json", b'{"absent": {}}', "lists absent"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -234,7 +242,7 @@ def test_bad_files_are_refused_by_name_and_nothing_is_written(
     [
         (sources, "MAX_FILE_BYTES", "MB; the limit"),
         (meshes, "MAX_FACES", "12 triangles; the limit"),
-        (folders, "MAX_OBJECTS", "2 objects; the limit"),
+        (walking, "MAX_OBJECTS", "2 objects; the limit"),
     ],
 )
 def test_limits(tmp_path, empty_cache, monkeypatch, module, limit, message):

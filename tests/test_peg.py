@@ -9,7 +9,7 @@ from rma2_jax.goals.ranges import ranges_of
 from rma2_jax.scene.episode import RawState
 from rma2_jax.scene.object_sets import PEGS
 from rma2_jax.tasks import controller, gripper
-from rma2_jax.tasks.base import DEPLOYABLE_GROUPS, Assistance
+from rma2_jax.tasks.base import DEPLOYABLE_GROUPS, Assistance, Options
 from rma2_jax.tasks.peg import Goal, Peg
 
 TCP = np.array(controller.tcp_frame(HOME).position)
@@ -63,7 +63,7 @@ def test_rewards_by_hand(task, episode):
     assert {k: 13 * float(v) for k, v in shaped.items()} == pytest.approx(
         expected | {"success": 0}, abs=2e-3
     )
-    paper = Peg(task.models, "paper").rewards(
+    paper = Peg(task.models, Options("paper")).rewards(
         episode, state_with(TCP + np.array([0.06, 0, 0]), forces=GRIP)
     )
     assert 25 * sum(paper.values()) == pytest.approx(1 + 1 + 2 + 3 + 3 + 5 * 0.80262, abs=0.01)

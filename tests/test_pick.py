@@ -8,7 +8,7 @@ from rma2_jax.goals.fixed import FixedGoals, Stream, make_sampler
 from rma2_jax.goals.ranges import RANGES, widen
 from rma2_jax.scene.episode import RawState
 from rma2_jax.tasks import controller, gripper
-from rma2_jax.tasks.base import DEPLOYABLE_GROUPS, Assistance
+from rma2_jax.tasks.base import DEPLOYABLE_GROUPS, Assistance, Options
 from rma2_jax.tasks.pick import Pick
 
 TCP = np.array(controller.tcp_frame(HOME).position)
@@ -48,7 +48,7 @@ def test_success(cube, draw, distance, speed, expected):
 def test_rewards_by_hand(cube, draw):
     episode = one(draw("cube", 1, "nominal"), goal=TCP + np.array([0, 0, 0.1]))
     held, away = state_with(TCP, GRIP), state_with(TCP - np.array([0, 0, 0.1]))
-    paper, shaped = Pick(cube, "paper"), Pick(cube)
+    paper, shaped = Pick(cube, Options("paper")), Pick(cube)
     assert sum(paper.rewards(episode, held).values()) == pytest.approx(2.53788 / 5, abs=1e-4)
     assert sum(paper.rewards(episode, away).values()) == pytest.approx(0.53788 / 5, abs=1e-4)
     terms = {name: 8.5 * float(term) for name, term in shaped.rewards(episode, held).items()}
@@ -58,7 +58,7 @@ def test_rewards_by_hand(cube, draw):
 
 @pytest.mark.parametrize(("reward", "paid"), [("shaped", 3 / 8.5), ("paper", 2 / 5)])
 def test_alice_is_paid_for_a_grasp_wherever_the_goal_is(cube, draw, reward, paid):
-    batch, task = draw("cube", 1, "nominal"), Pick(cube, reward)
+    batch, task = draw("cube", 1, "nominal"), Pick(cube, Options(reward))
     near, far = (task.handling(one(batch, goal), state_with(TCP, GRIP)) for goal in (TCP, TCP + 1))
     assert near == far == pytest.approx(paid, abs=0.005)
 

@@ -1,6 +1,8 @@
 """Stops, faults and damage lose nothing."""
 
 import contextlib
+import dataclasses
+import errno
 import json
 import os
 import shutil
@@ -11,6 +13,7 @@ import time
 from pathlib import Path
 
 import chex
+import numpy as np
 import psutil
 import pytest
 from conftest import TINY, command, rows, snapshot
@@ -110,7 +113,19 @@ def test_signals_leave_a_checkpoint_and_no_process(undisturbed, tmp_path):
         if sent != signal.SIGKILL:
             assert process.returncode == 128 + sent and printed.endswith("interrupted\n")
             assert checkpoints.require(tmp_path).progress.updates >= after
-    subprocess.run(arguments, check=True)
+    terminal, screen = os.openpty()
+    with subprocess.Popen(
+        ["env", "--default-signal=HUP", "setsid", "--ctty", *arguments], stdin=screen, stderr=screen
+    ) as process:
+        os.close(screen)
+        wait_for(lambda: count_rows(tmp_path) >= 23, process)
+        os.close(terminal)
+    assert process.returncode == 128 + signal.SIGHUP
+    assert checkpoints.require(tmp_path).progress.updates >= 23
+    with subprocess.Popen(["nohup", *arguments], stdout=subprocess.DEVNULL) as process:
+        wait_for(lambda: count_rows(tmp_path) >= 28, process)
+        process.send_signal(signal.SIGHUP)
+    assert process.returncode == 0
     chex.assert_trees_all_equal(*(checkpoints.require(r).arrays for r in (undisturbed, tmp_path)))
     assert untimed(undisturbed) == untimed(tmp_path)
     assert len(list(tmp_path.glob("checkpoints/*"))) == 2
@@ -157,7 +172,7 @@ def test_a_worker_that_keeps_failing_names_the_episode(tmp_path, monkeypatch):
     )
     monkeypatch.setattr(vector_env, "_WORKER", (sys.executable, "-W", "ignore", "-c", script))
     config = resolve(objects="shapes", seed=3, **SMALL)
-    name = config.load_models()[5].name
+    name = config.read_objects().models[5].name
     with pytest.raises(WorkerError, match=rf"4 times.*SIGABRT, in episode 5 \({name}\).*--seed=3"):
         trainer.train(tmp_path, config)
     assert checkpoints.require(tmp_path).progress.updates == 0
@@ -213,13 +228,48 @@ def test_a_damaged_checkpoint_gives_way_to_the_one_before(copied_run, caplog, ha
 
 def test_training_mends_a_damaged_run_unless_no_checkpoint_is_sound(copied_run, tiny_run, call):
     largest_file(copied_run / "checkpoints/4").unlink()
+    remains = list(snapshot(copied_run / "checkpoints/4").values())
     call(train, f"--workdir={copied_run}", *TINY)
+    assert sorted(map(repr, snapshot(copied_run / "checkpoints/4.damaged").values())) == sorted(
+        map(repr, remains)
+    )
     chex.assert_trees_all_equal(*(checkpoints.require(r).arrays for r in (copied_run, tiny_run)))
-    for folder in copied_run.glob("checkpoints/*"):
+    for folder in copied_run.glob("checkpoints/?"):
         largest_file(folder).unlink()
     before = snapshot(copied_run)
     with pytest.raises(SystemExit, match="no sound checkpoint"):
         call(train, f"--workdir={copied_run}", *TINY)
+    assert snapshot(copied_run) == before
+
+
+@pytest.mark.parametrize(
+    ("module", "name", "error", "cause"),
+    [
+        (checkpoints.ocp, "load_checkpointables", MemoryError("no room"), "MemoryError: no room"),
+        (Path, "read_bytes", OSError(errno.EIO, "Input/output error"), "Input/output error"),
+        (Path, "iterdir", PermissionError(errno.EACCES, "Permission denied"), "Permission denied"),
+        (checkpoints, "Progress", TypeError("an unknown field"), "an unknown field"),
+    ],
+)
+def test_a_checkpoint_that_cannot_be_read_gives_the_cause_and_stays(
+    copied_run, call, monkeypatch, module, name, error, cause
+):
+    def fail(*_, **__):
+        raise error
+
+    before = snapshot(copied_run)
+    with monkeypatch.context() as patch, pytest.raises(SystemExit, match=cause) as stop:
+        patch.setattr(module, name, fail)
+        call(train, f"--workdir={copied_run}", *TINY)
+    assert "damaged" not in stop.value.code and snapshot(copied_run) == before
+
+
+def test_weights_that_are_not_finite_are_never_saved(copied_run):
+    before, good = snapshot(copied_run), checkpoints.require(copied_run)
+    name = next(name for name in good.arrays if "kernel" in name)
+    bad = dataclasses.replace(good, arrays=good.arrays | {name: good.arrays[name] + np.inf})
+    with pytest.raises(InputError, match=f"{name} is not finite"):
+        checkpoints.save(copied_run, bad)
     assert snapshot(copied_run) == before
 
 

@@ -14,10 +14,9 @@ from absl import flags
 
 from rma2_jax.bin import hosts, signals
 from rma2_jax.errors import InputError, Rma2Error
-from rma2_jax.training import checkpoints, plugins, runtime, trainer
+from rma2_jax.sim import pool
+from rma2_jax.training import checkpoints, plugins, runtime, trainer, workdir
 from rma2_jax.training.settings import as_text, kind_of
-
-_MAX_WORKERS = 512
 
 
 class _Widths(flags.ArgumentParser[Any]):
@@ -43,7 +42,9 @@ class Command:
         if simulates:
             self.add_run()
             text = "Simulator processes. Default: one per core that this process may use."
-            flags.DEFINE_integer("num_workers", None, text, 1, _MAX_WORKERS, flag_values=self.flags)
+            flags.DEFINE_integer(
+                "num_workers", None, text, 1, pool.MAX_WORKERS, flag_values=self.flags
+            )
 
     def add_run(self) -> None:
         """Adds the flags that say which run."""
@@ -93,11 +94,10 @@ class Command:
 
     def output(self, name: str, *suffixes: str) -> Path:
         """The value of a flag that must name a file to write, with one of `suffixes` if any."""
-        path = self.path(name)
-        if path.is_dir() or not path.parent.is_dir():
-            raise InputError(f"--{name}={path} must name a file in a folder that exists")
-        if suffixes and path.suffix.lower() not in suffixes:
-            raise InputError(f"--{name}={path} must end in {' or '.join(suffixes)}")
+        workdir.check_output(path := self.path(name), *suffixes)
+        given = self.flags.task_file if "task_file" in self.flags else None
+        if given and path.resolve() == self.path("task_file").resolve():
+            raise InputError(f"--{name}={path} is the --task_file; choose another name")
         return path
 
     @property
@@ -131,7 +131,7 @@ class Command:
         logging.getLogger("absl").setLevel(logging.CRITICAL)  # Orbax logs what it also raises.
         logging.basicConfig(format="warning: %(message)s")
         try:
-            with signals.stoppable():
+            with signals.stoppable(), runtime.standard_numerics():
                 self._prepare()
                 print(job())
         except (Rma2Error, flags.Error, OSError) as error:

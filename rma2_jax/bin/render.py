@@ -22,7 +22,7 @@ def main() -> None:
     command.add_settings(EvalConfig, only=_WORLD)
 
     def job() -> str:
-        given, out = command.settings, command.output("out", *video.SUFFIXES)
+        given, out = command.settings, command.output("out")
         world = EvalConfig(**{name: given.pop(name) for name in _WORLD & given.keys()})
         return video.render(
             command.trained, out, video.VideoConfig(**given), world, command.num_workers

@@ -1,4 +1,4 @@
-"""Turns SIGTERM and Ctrl-C into an orderly stop that cannot take long."""
+"""Turns SIGTERM, Ctrl-C and a closed terminal into an orderly stop that cannot take long."""
 
 import contextlib
 import os
@@ -8,7 +8,7 @@ import threading
 from collections.abc import Iterator
 from typing import NoReturn
 
-_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _GRACE_SECONDS = 8
 
 
@@ -28,11 +28,14 @@ def _enforce(wakeups: int, done: threading.Event) -> None:
 
 @contextlib.contextmanager
 def stoppable() -> Iterator[None]:
-    """Either signal raises `KeyboardInterrupt` in the block, and then ends the process."""
+    """Each signal raises `KeyboardInterrupt` in the block, and then ends the process."""
     (read, write), done = os.pipe2(os.O_CLOEXEC), threading.Event()
     os.set_blocking(write, False)
     threading.Thread(target=_enforce, args=(read, done), daemon=True).start()
-    handlers = {number: signal.signal(number, _interrupt) for number in _SIGNALS}
+    handlers = {number: signal.getsignal(number) for number in _SIGNALS}
+    for number, handler in handlers.items():
+        if (number, handler) != (signal.SIGHUP, signal.SIG_IGN):  # as under nohup
+            signal.signal(number, _interrupt)
     wakeup = signal.set_wakeup_fd(write)
     try:
         yield
@@ -48,5 +51,6 @@ def stoppable() -> Iterator[None]:
 
 def leave(message: str, status: int) -> NoReturn:
     """Exits at once. An ordinary exit would wait for threads, and for other hosts."""
-    print(message, file=sys.stderr, flush=True)
+    with contextlib.suppress(OSError):  # The terminal may be gone.
+        print(message, file=sys.stderr, flush=True)
     os._exit(status)

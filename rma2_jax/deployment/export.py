@@ -5,6 +5,7 @@ import json
 from pathlib import Path
 from typing import Any
 
+import jax.numpy as jnp
 import onnx
 from jax import Array
 
@@ -21,13 +22,19 @@ FORMAT_VERSION = 1
 
 def write(workdir: Path, out: Path, num_objects: int | None = None) -> None:
     """Exports the run's newest checkpoint. In `rearrange`, it has rows for so many objects."""
+    workdirs.check_output(out)
     step = Step(workdir, num_objects=num_objects)
     metadata = _metadata(step)
     shapes = step.shapes | {"memory": (step.memory_size,), "noise": step.noise_shape}
 
     def flat(*inputs: Array) -> tuple[Array, Array]:
         *groups, memory, noise = inputs
-        return step(dict(zip(step.shapes, groups, strict=True)), memory, noise)
+        memory = jnp.where(_is_finite(memory), memory, 0)
+        results = step(dict(zip(step.shapes, groups, strict=True)), memory, noise)
+        faults = sum(jnp.where(_is_finite(x), 0.0, 1.0).sum() for x in (*inputs, *results))
+        # The arm holds still, and the fingers keep their last target.
+        hold = jnp.concatenate([jnp.zeros(len(results[0]) - 1), memory[-1:]])
+        return jnp.where(faults > 0, hold, results[0]), jnp.where(faults > 0, memory, results[1])
 
     model = graph.convert(flat, shapes, ["action", "next_memory"])
     texts = {k: v if isinstance(v, str) else json.dumps(v) for k, v in metadata.items()}
@@ -35,6 +42,10 @@ def write(workdir: Path, out: Path, num_objects: int | None = None) -> None:
     onnx.checker.check_model(model)
     with workdirs.replacing(out) as partial:
         partial.write_bytes(model.SerializeToString())
+
+
+def _is_finite(values: Array) -> Array:
+    return abs(values) < jnp.inf
 
 
 def _metadata(step: Step) -> dict[str, Any]:
@@ -55,6 +66,7 @@ def _metadata(step: Step) -> dict[str, Any]:
         "offset": legend["offset"],
         "action": legend["action"],
         "memory": "zeros at an episode's start, and then the last step's next_memory",
+        "not_finite": "after such an input, the action holds still and memory stays as it was",
         "noise": step.noise,
         "acting_noise": config.acting_noise,
     }

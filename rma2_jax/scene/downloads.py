@@ -21,25 +21,23 @@ class Download(NamedTuple):
     url: str
     members: str  # A glob for the files to keep, matched from the right.
     marker: str  # The set's root is the folder, among those files, that holds this.
-    sha256: str
-    hash_meshes: bool = False  # Hash the kept files, for a host whose archives are not byte-stable.
+    sha256: str  # of the kept files, since GitHub's archives are not byte-stable
 
 
+SETS = ("ycb", "egad")
 DOWNLOADS = {
     "ycb": Download(
         "https://github.com/openai/robogym/archive/9ff1111fd557b1a01911d7d8c9d59a453071c96e.zip",
         "stls/ycb/*/*.stl",
         "002_master_chef_can",
         "bfe6e82d01ce029b4a60907c544f8ec4c0b0665257175e3914f0871a1a9117c1",
-        hash_meshes=True,
-    ),
-    "egad": Download(
-        "https://storage1.ucsd.edu/datasets/ManiSkill2022-assets/mani_skill2_egad_v1.zip",
-        "*",
-        "info_pick_train_v0.json",
-        "4b5d841256e0151c2a615a98d4e92afa12ad6d795e2565b364586e3940d3aa36",
     ),
 }
+_NO_EGAD = (
+    "EGAD is not downloaded for you, because ManiSkill2's host is down. Get the folder "
+    "asset/mani_skill2_egad of https://github.com/gen-robot/dppo (commit 09a19c4), or the meshes "
+    "from https://dougsm.github.io/egad/"
+)
 
 
 def hash_folder(folder: Path) -> str:
@@ -51,18 +49,20 @@ def hash_folder(folder: Path) -> str:
 
 
 def fetch(name: str) -> Path:
-    """The folder of a set in `DOWNLOADS`. It appears whole and verified, or not at all."""
-    download, folder = DOWNLOADS[name], cache_folder() / "objects" / name
+    """The folder of a set in `SETS`. A download appears whole and verified, or not at all."""
+    folder = cache_folder() / "objects" / name
     if folder.is_dir() and any(folder.iterdir()):
         return folder
+    by_hand = f"Put the set in {folder} by hand, or give its folder to --objects"
+    if not (download := DOWNLOADS.get(name)):
+        raise InputError(f"{_NO_EGAD}. {by_hand}")
     folder.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
         try:
             _unpack(download, Path(scratch), name).replace(folder)
         except (OSError, ValueError, http.client.HTTPException, zipfile.BadZipFile) as error:
             raise InputError(
-                f"could not download {name} from {download.url}: {error}. Put the set in "
-                f"{folder} by hand, or give its folder to --objects"
+                f"could not download {name} from {download.url}: {error}. {by_hand}"
             ) from error
     return folder
 
@@ -75,20 +75,12 @@ def _unpack(download: Download, scratch: Path, label: str) -> Path:
         tqdm.wrapattr(response, "read", response.length, desc=f"Fetching {label}") as reader,
     ):
         shutil.copyfileobj(reader, out)
-    if not download.hash_meshes:
-        with archive.open("rb") as file:
-            _verify(hashlib.file_digest(file, "sha256").hexdigest(), download)
     with zipfile.ZipFile(archive) as opened:
         wanted = [name for name in opened.namelist() if PurePosixPath(name).match(download.members)]
         opened.extractall(files, wanted)
     marker = min(files.rglob(download.marker), default=None)
     if marker is None:
         raise ValueError(f"the archive holds no {download.marker}")
-    if download.hash_meshes:
-        _verify(hash_folder(marker.parent), download)
-    return marker.parent
-
-
-def _verify(found: str, download: Download) -> None:
-    if found != download.sha256:
+    if (found := hash_folder(marker.parent)) != download.sha256:
         raise ValueError(f"its checksum is {found}, not {download.sha256}")
+    return marker.parent

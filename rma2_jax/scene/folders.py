@@ -1,101 +1,287 @@
-"""Finds the objects in a folder: loose meshes, a folder per object, or ManiSkill's layout."""
+"""Decides which files of a user's folder are one object, from their names and then their shapes."""
 
 import collections
-import json
+import dataclasses
 import re
-from collections.abc import Iterable
 from pathlib import Path
 
 from rma2_jax.errors import InputError
-from rma2_jax.scene.sources import Source
+from rma2_jax.scene import indexes, naming, urdf
+from rma2_jax.scene.readings import Fit, Reader, Reading
+from rma2_jax.scene.sources import MESH_SUFFIXES, Source
+from rma2_jax.scene.walking import check_count, unique_names, walk
 
-MAX_OBJECTS = 10_000
-_SUFFIXES = (".obj", ".stl", ".ply", ".glb")
-
-# The pick task's use of YCB, by catalogue number.
-_YCB_NAME = re.compile(r"(0\d\d(?:-[a-j])?)_[a-z_]+")
-_YCB_UNUSED = ("022", "027", "028", "029", "059")
-_YCB_COUNT = 74
-_YCB_SCALES = {"053": 0.5, "070-a": 0.5, "071": 0.5, "073-g": 0.5, "002": 0.7, "054": 0.7}
-_YCB_SCALES |= {"007": 0.8, "008": 0.8, "036": 0.8}
-_YCB_DENSITIES = {"003": 50, "004": 50, "008": 50, "009": 50, "019": 100, "072-a": 200}
-_EGAD_DENSITY = 100.0
-_EGAD_TILT = 0.2
+_UNREAD = {".dae", ".fbx", ".off", ".3mf", ".step", ".stp", ".usd", ".usda", ".usdz", ".blend"}
+_UNREAD |= {".pcd", ".xyz", ".sdf", ".xml", ".xacro"}
+_MAX_PARTS, _MAX_PART_FILES = 8, 300  # With more subfolders or files, a folder is a category.
 
 
-def find_sources(folder: Path) -> list[Source]:
-    """The folder's objects, sorted by name."""
-    indexes = sorted(folder.glob("info_pick*.json"), key=lambda p: ("train" not in p.name, p))
-    sources = _indexed(indexes[0]) if indexes else _unindexed(folder)
-    if not sources:
-        raise InputError(f"{folder} holds no mesh ({', '.join(_SUFFIXES)})")
-    if len(sources) > MAX_OBJECTS:
-        raise InputError(f"{folder} holds {len(sources):,} objects; the limit is {MAX_OBJECTS:,}")
-    return sorted(sources, key=lambda source: source.name)
+def is_index(path: Path) -> bool:
+    """Whether a file of this name may give objects' scales and masses."""
+    return bool(re.fullmatch(r"(index|info.*)\.json", path.name))
 
 
-def _category(name: str) -> str:
-    """The last word of a name: `mug` for `025_mug` and `Mug 2`."""
-    return (re.findall(r"[^\W\d_]+", name) or [name])[-1].lower()
+def _is_mesh(path: Path) -> bool:
+    return path.suffix.lower() in MESH_SUFFIXES
 
 
-def _meshes(paths: Iterable[Path], root: Path) -> list[Path]:
-    return sorted(
-        path
-        for path in paths
-        if path.suffix.lower() in _SUFFIXES
-        and not any(part.startswith((".", "__MACOSX")) for part in path.relative_to(root).parts)
-        and not path.is_dir()
-    )
+def _divide(folder: Path, files: list[Path]) -> tuple[list[Path], dict[Path, list[Path]]]:
+    """Its own files, and each subfolder's. Folders such as `meshes` and `visual` do not count."""
+    own, children = list[Path](), collections.defaultdict[Path, list[Path]](list)
+    for path in files:
+        between = reversed(path.parents[: len(path.parts) - len(folder.parts) - 1])
+        child = next((parent for parent in between if naming.subject(parent.name)), None)
+        (children[child] if child else own).append(path)
+    return own, children
 
 
-def _object_files(folder: Path) -> list[Path]:
-    """An object folder's collision meshes if it marks any as such, or else all its meshes."""
-    files = _meshes(folder.rglob("*"), folder.parent)
-    return [f for f in files if "collision" in str(f.relative_to(folder)).lower()] or files
+class Survey:
+    """The objects in a folder, and why each other file that may be one was skipped."""
 
+    def __init__(self, root: Path, reader: Reader) -> None:
+        self._root, self._reader = root, reader
+        self._found: list[tuple[Path, Source]] = []  # with the path that each is named after
+        self.skipped: dict[Path, str] = {}
+        self.doubts: list[str] = []  # How what could be read in two ways was read.
+        listed = walk(root)
+        self.skipped = {
+            path: "is of a format that is not read"
+            for path in listed
+            if path.suffix.lower() in _UNREAD
+        }
+        files = [path for path in listed if _is_mesh(path) or path.suffix.lower() == ".urdf"]
+        self._search(files, [p.parent for p in listed if p.match("info_pick*.json")])
+        for index in filter(is_index, listed):
+            if not indexes.maniskill_index(index.parent):  # Its other lists are drafts of that one.
+                self._annotate(index)
+        if not self._found:
+            first = "".join(f": {path} {why}" for path, why in list(self.skipped.items())[:1])
+            raise InputError(f"{root} holds no mesh ({', '.join(MESH_SUFFIXES)}){first}")
+        check_count(root, len(self._found))
+        self.sources = self._named()
 
-def _unindexed(folder: Path) -> list[Source]:
-    loose = _meshes(folder.iterdir(), folder)
-    found = {p.name: files for p in folder.iterdir() if p.is_dir() and (files := _object_files(p))}
-    stems = collections.Counter([*found, *(path.stem for path in loose)])
-    found |= {(path.stem if stems[path.stem] == 1 else path.name): [path] for path in loose}
+    def _search(self, files: list[Path], indexed: list[Path]) -> None:
+        root = self._root
+        # The folder may be ManiSkill's `models`, or one object in that.
+        above = [folder.parent for folder in (root, root.parent) if folder.name == "models"]
+        for folder in dict.fromkeys([*above, *indexed]):
+            if index := indexes.maniskill_index(folder):
+                self._indexed(index, [path for path in files if path.is_relative_to(folder)])
+                files = [path for path in files if not path.is_relative_to(folder)]
+        own, children = _divide(root, files)
+        check_count(root, len(children) + len({naming.subject(path.stem) for path in own}))
+        about_itself = {naming.unnumbered(path.stem) for path in own} - {""} <= {
+            naming.subject(root.name),
+            naming.unnumbered(root.name),
+        }
+        if not (own and about_itself and self._is_own_folder(root, files)):
+            self._collection(root, files)
 
-    numbers = {name: match[1] for name in found if (match := _YCB_NAME.fullmatch(name))}
-    used = [name for name, number in numbers.items() if number not in _YCB_UNUSED]
-    if len(used) != _YCB_COUNT or len(numbers) != len(found):
-        return [Source(name, _category(name), files) for name, files in found.items()]
-    return [
-        Source(
-            name,
-            _category(name),
-            found[name],
-            scale=_YCB_SCALES.get(numbers[name], 1.0),
-            density=_YCB_DENSITIES.get(numbers[name], 1000.0),
-        )
-        for name in used
-    ]
+    def _is_own_folder(self, folder: Path, files: list[Path]) -> bool:
+        """Adds the folder as one object, if that is the only way to read it."""
+        if len(files) == 1 or len(files) > _MAX_PART_FILES or not all(map(_is_mesh, files)):
+            return False
+        reading = self._reader.read(files, folder)
+        is_marked = all(not naming.subject(path.stem) for path in reading.drawn)
+        is_pieces = reading.is_convex and reading.fit not in (Fit.CENTRED, Fit.APART, Fit.TWINS)
+        if is_one := reading.fit in (Fit.ONE, Fit.ABUTTING) or is_marked or is_pieces:
+            self._add(folder, reading)
+        return is_one
 
+    def _collection(self, folder: Path, files: list[Path]) -> None:
+        """Each subfolder is an object or a category, and so is each name among the loose files."""
+        own, children = _divide(folder, files)
+        urdfs = [path for path in own if not _is_mesh(path)]
+        used = self._described(folder, urdfs)
+        subjects = {naming.subject(path.stem) for path in urdfs}
+        for child, theirs in children.items():
+            if any(path.resolve() in used for path in theirs):
+                self._skip_unused(theirs, used)
+            else:
+                self._folder(child, theirs)
 
-def _indexed(index: Path) -> list[Source]:
-    try:
-        entries = [
-            (name, float(entry.get("scales", [1.0])[0]), float(entry.get("density", 1000.0)))
-            for name, entry in json.loads(index.read_bytes()).items()
-        ]
-    except (ValueError, TypeError, AttributeError, LookupError) as error:
-        raise InputError(f"{index} is not a ManiSkill model index: {error}") from error
-    sources = []
-    for name, scale, density in entries:
-        if not (0 < scale < 1e6 and 0 < density < 1e6):
-            raise InputError(f"{index} gives {name} scale {scale} and density {density}")
-        model = index.parent / "models" / name
-        egad = index.parent / f"egad_{'train' if '_' in name else 'eval'}_set_coacd" / f"{name}.obj"
-        if egad.exists():
-            category = name[0]  # Its grasp difficulty.
-            sources.append(Source(name, category, [egad], (), scale, _EGAD_DENSITY, _EGAD_TILT))
-        elif files := _object_files(model):
-            sources.append(Source(name, _category(name), files, (), scale, density))
+        groups = collections.defaultdict(list)
+        loose = [path for path in own if _is_mesh(path) and path.resolve() not in used]
+        names = {naming.subject(path.stem) for path in loose}
+        for path in loose:
+            subject, series = naming.subject(path.stem), naming.unnumbered(path.stem)
+            if subject in subjects or (urdfs and not subject):
+                self._skip_unused([path], used)
+            else:  # `mug_0` and `mug_1` may be the pieces of a `mug` beside them.
+                groups[series if series and series in names else subject].append(path)
+        if len(groups) == 2 and "" in groups:  # `coacd_0` can only be of the one other object.
+            unnamed = groups.pop("")
+            groups = collections.defaultdict(list, {k: v + unnamed for k, v in groups.items()})
+        for subject, group in groups.items():
+            self._loose(folder, subject, group)
+
+    def _loose(self, folder: Path, subject: str, files: list[Path]) -> None:
+        """Files of one name are one object, unless their shapes differ."""
+        reading = self._reader.read(files[:_MAX_PART_FILES], folder)
+        subjects = {naming.subject(path.stem) for path in files}
+        is_marked = all(naming.is_collision(path, folder) for path in reading.pieces)
+        if len(files) <= _MAX_PART_FILES and (
+            reading.fit == Fit.ONE
+            or (reading.fit == Fit.TWINS and len(subjects) == 1)
+            or (is_marked and reading.drawn == reading.pieces and reading.fit != Fit.MISMATCHED)
+        ):
+            stem = min((path.stem for path in reading.drawn or files), key=len)
+            name = stem if naming.subject(stem) == stem.lower() or len(files) == 1 else subject
+            self._add(folder / (name or stem), reading)
+        elif len(subjects) > 1:
+            for own in sorted(subjects):
+                self._loose(folder, own, [p for p in files if naming.subject(p.stem) == own])
         else:
-            raise InputError(f"{index} lists {name}, but there is no mesh in {model} and no {egad}")
-    return sources
+            stems = collections.Counter(path.stem for path in files)
+            for path in files:
+                place = path.with_suffix("") if stems[path.stem] == 1 else path
+                self._add(place, self._reader.read([path], folder))
+
+    def _folder(self, folder: Path, files: list[Path]) -> None:
+        """A subfolder is one object unless it clearly holds several."""
+        own, children = _divide(folder, files)
+        if urdfs := [path for path in own if not _is_mesh(path)]:
+            if len({naming.subject(path.stem) for path in urdfs} - {""}) > 1:
+                return self._collection(folder, files)
+            return self._skip_unused(files, self._described(folder, urdfs, is_own=True))
+        if not own:
+            return self._nested(folder, children)
+        if not all(map(_is_mesh, files)) or len(files) > _MAX_PART_FILES:
+            return self._collection(folder, files)
+
+        reading = self._reader.read(files, folder)
+        fit, is_series = reading.fit, naming.are_parts(reading.drawn, folder)
+        subjects = {naming.subject(path.stem) for path in files}
+        is_named = bool(subjects & {"", naming.subject(folder.name)})
+        if not reading.drawn and "is flat" in reading.skipped.values():
+            raise InputError(f"{files[0]} is flat: an object needs a volume")
+        if (
+            fit in (Fit.ONE, Fit.ABUTTING, Fit.CROSSING, Fit.MISMATCHED)
+            or (fit == Fit.TWINS and (is_named or len(subjects) == 1))
+            or (fit == Fit.TANGLED and reading.is_convex)
+            or (is_series and (reading.is_convex or fit == Fit.APART))
+        ):
+            return self._add(folder, reading)
+        if fit in (Fit.CENTRED, Fit.TWINS) and not is_named:
+            self.doubts.append(
+                f"{folder} is read as a category, since its meshes lie in each other. If they are "
+                "the parts of one object, list them in a URDF"
+            )
+            return self._collection(folder, files)
+        how = "do not touch" if fit == Fit.APART else "lie in each other"
+        raise InputError(
+            f"{folder} is ambiguous: its meshes {how}, so they may be one object or several. "
+            "Give each object a folder of its own, or list the parts of one in a URDF"
+        )
+
+    def _nested(self, folder: Path, children: dict[Path, list[Path]]) -> None:
+        """Subfolders are objects, unless they are one solid again or fit together as parts."""
+        start, files = len(self._found), [path for some in children.values() for path in some]
+        for child, theirs in children.items():
+            self._folder(child, theirs)
+        found = [source for _, source in self._found[start:]]
+        if (
+            1 < len(found) == len(children) <= _MAX_PARTS
+            and len(files) <= _MAX_PART_FILES
+            and all(map(_is_mesh, files))
+        ):
+            drawn = [path for source in found for path in (source.drawn or source).files]
+            if self._reader.read(drawn, folder, marks=False).fit in (Fit.ONE, Fit.ABUTTING):
+                del self._found[start:]
+                self._add(folder, self._reader.read(files, folder))
+
+    def _described(self, folder: Path, urdfs: list[Path], is_own: bool = False) -> set[Path]:
+        """Adds the objects of URDF files, and returns the real paths of the files that they use."""
+        used, objects = {path.resolve() for path in urdfs}, dict[Path, Source]()
+        for path in sorted(urdfs, key=lambda path: not naming.is_collision(path, folder)):
+            with urdf.reading(path) as links:
+                used |= {file.resolve() for file in urdf.mesh_files(links, path)}
+                if not (source := urdf.source_of(links, path)):
+                    raise ValueError("it has no shape")
+                source = dataclasses.replace(source, mass=urdf.mass_of(links))
+            if any(link.joint is not None and link.joint.get("type") != "fixed" for link in links):
+                self.doubts.append(f"{path} is read as one rigid object, with its joints at zero")
+            subject = "" if is_own else naming.subject(path.stem)
+            first = objects.setdefault(folder / subject, source)
+            if first is source:
+                self._found.append((folder / (subject and path.stem), source))
+            elif first.mass == source.mass and _drawn_digest(first) == _drawn_digest(source):
+                self.skipped[path] = "repeats another URDF"
+            else:
+                raise InputError(
+                    f"{folder} is ambiguous: {path.name} and another URDF of the same object "
+                    "differ in shape or mass. Keep one"
+                )
+        return used
+
+    def _skip_unused(self, files: list[Path], used: set[Path]) -> None:
+        self.skipped |= {p: "is not in its object's URDF" for p in files if p.resolve() not in used}
+
+    def _indexed(self, index: Path, files: list[Path]) -> None:
+        """The objects that ManiSkill's index lists, among the files that were asked for."""
+        folder, by_name = index.parent, collections.defaultdict[str, list[Path]](list)
+        for path in files:
+            first, *rest = path.relative_to(folder).with_suffix("").parts
+            by_name[rest[0] if rest and (first == "models" or "egad_" in first) else first] += [
+                path
+            ]
+        entries = indexes.read_index(index)
+        check_count(folder, len(entries))
+        for name, entry in entries.items():
+            theirs, start = by_name.pop(name, []), len(self._found)
+            home = folder / "models" / name
+            if egad := indexes.egad_source(index, name, entry):
+                self._found += [(folder / name, egad)] * bool(theirs)
+                continue
+            if urdfs := [path for path in theirs if not _is_mesh(path)]:
+                self._skip_unused(theirs, self._described(folder, urdfs, is_own=True))
+            elif theirs:
+                own = home if theirs[0].is_relative_to(home) else folder
+                self._add(home, self._reader.read(theirs, own))
+            if self._found[start:]:
+                self._found[start] = folder / name, entry.apply(self._found[start][1])
+            elif theirs or home.is_relative_to(self._root):
+                raise InputError(f"{index} lists {name}, but there is no mesh of it in {folder}")
+        self.skipped |= {p: f"is not in {index.name}" for rest in by_name.values() for p in rest}
+
+    def _annotate(self, index: Path) -> None:
+        """Applies an index of the user's to the objects below it."""
+        entries = indexes.read_index(index)
+        unused = set(entries)
+        for i, (place, source) in enumerate(self._found if entries else ()):
+            if place.is_relative_to(index.parent):
+                paths = [p for p in (place, *source.all_files) if p.is_relative_to(index.parent)]
+                names = [n for p in paths for n in (p.relative_to(index.parent).as_posix(), p.name)]
+                if name := next((name for name in names if name in entries), None):
+                    self._found[i] = place, entries[name].apply(source)
+                    unused.discard(name)
+        if unused:
+            raise InputError(f"{index} lists {min(unused)}, but no object has that name")
+
+    def _add(self, place: Path, reading: Reading) -> None:
+        self.skipped |= reading.skipped
+        if reading.drawn:
+            self._found.append((place, reading.source("", "")))
+
+    def _named(self) -> list[Source]:
+        """A loose file whose name a folder has too is called by its file's name."""
+        counts = collections.Counter(place for place, _ in self._found)
+        places = [
+            s.all_files[0] if counts[p] > 1 and s.files and s.all_files[0].parent == p.parent else p
+            for p, s in self._found
+        ]
+        if len(self._found) == 1 and not naming.subject(places[0].name):
+            places = [self._root]
+        names, sources = unique_names(places, self._root), []
+        for place, (_, source) in zip(places, self._found, strict=True):
+            holders = [p.name for p in place.parents if self._root in p.parents]
+            holder = next(filter(naming.subject, holders), "")
+            category = source.category or holder.lower() or naming.category(place.name)
+            sources.append(dataclasses.replace(source, name=names[place], category=category))
+        if not any(indexes.maniskill_index(p) for p in (self._root, *self._root.parents[:1])):
+            sources = indexes.as_ycb(sources)
+        return sorted(sources, key=lambda source: source.name)
+
+
+def _drawn_digest(source: Source) -> str:
+    return (source.drawn or source).digest()

@@ -1,4 +1,4 @@
-"""Turns convex pieces into a `Geometry`: mass properties, resting poses and grasps."""
+"""Turns convex pieces into a `Geometry`: hulls, resting poses and grasps."""
 
 from collections.abc import Sequence
 from typing import cast
@@ -10,6 +10,7 @@ from scipy.spatial.transform import Rotation
 
 from rma2_jax.scene.grasps import find_grasps
 from rma2_jax.scene.model import Geometry, Grasps
+from rma2_jax.scene.solids import MassProperties
 
 _MAX_PIECE_VERTICES = 64  # More makes contacts slower and no better at a gripper's scale.
 _OUTLINE_POINTS = 48
@@ -51,16 +52,15 @@ def settle(planes: np.ndarray, down: np.ndarray) -> np.ndarray:
 
 
 def build_geometry(
-    pieces: Sequence[np.ndarray], tilt: float = 0.0, graspable: bool = True
+    pieces: Sequence[np.ndarray], mass: MassProperties, tilt: float = 0.0, graspable: bool = True
 ) -> Geometry:
-    """The union of the pieces' hulls. Resting poses start up to `tilt` radians off upright."""
+    """The pieces' hulls, with that mass. Resting poses start up to `tilt` radians off upright."""
     hulls = [
         trimesh.convex.convex_hull(spread_hull_points(piece, _MAX_PIECE_VERTICES))
         for piece in pieces
     ]
     solid = cast(trimesh.Trimesh, trimesh.util.concatenate(hulls))
-    origin = solid.center_mass
-    vertices, faces = np.asarray(solid.vertices) - origin, np.asarray(solid.faces)
+    vertices, faces = np.asarray(solid.vertices) - mass.centre, np.asarray(solid.faces)
 
     rng = np.random.default_rng(0)
     leans = rng.normal(size=(_REST_POSES, 3))
@@ -75,9 +75,9 @@ def build_geometry(
         vertices=vertices.astype(np.float32),
         faces=faces.astype(np.int32),
         piece_ends=np.cumsum([len(hull.vertices) for hull in hulls]),
-        origin=origin,
-        volume=np.asarray(solid.volume),
-        inertia=solid.moment_inertia,
+        origin=mass.centre,
+        volume=np.asarray(mass.volume),
+        inertia=mass.inertia,
         outline=outline.astype(np.float32),
         rest_quaternions=rests.as_quat(scalar_first=True),
         rest_heights=depths.max(0),

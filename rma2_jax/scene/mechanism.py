@@ -4,9 +4,9 @@ All of it is given in one frame, with every joint at zero. A link's own frame is
 one, at its centre of mass.
 """
 
+import dataclasses
 import hashlib
 import json
-import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -15,11 +15,12 @@ import numpy as np
 
 from rma2_jax.scene.model import Geometry
 from rma2_jax.scene.panda import Vector
-from rma2_jax.scene.sources import Source, load_models
+from rma2_jax.scene.sources import Source, load_models, write_whole
 
 SIZE = 0.3  # Every mechanism is scaled to this longest side.
 DENSITY = 8000.0
 _CLEARANCE = 0.01  # above the table
+_PLAY = 0.005  # between the table and a handle, however that is turned
 
 
 class Joint(NamedTuple):
@@ -60,8 +61,12 @@ class Mechanism(NamedTuple):
         points = np.concatenate([solid.vertices + solid.origin for solid in solids if solid])
         low, high = points.min(0), points.max(0)
         scale = SIZE / float((high - low).max())
-        foot = np.append((low + high)[:2] / 2, low[2] - _CLEARANCE / scale)
-        return cls(solids, paths, [Joint(*row) for row in rows], scale, foot)
+        joints = [Joint(*row) for row in rows]
+        swept = (
+            _lowest(s, j) for s, j in zip(solids[1:], joints, strict=True) if s and j.is_handle
+        )
+        floor = min(low[2] - _CLEARANCE / scale, min(swept, default=np.inf) - _PLAY / scale)
+        return cls(solids, paths, joints, scale, np.append((low + high)[:2] / 2, floor))
 
     def centre(self, link: int) -> np.ndarray:
         """Where a link's frame is, measured from the foot."""
@@ -75,6 +80,15 @@ class Mechanism(NamedTuple):
         return [link for link, joint in enumerate(self.joints, 1) if joint.is_handle]
 
 
+def _lowest(handle: Geometry, joint: Joint) -> float:
+    """The least height that a handle reaches in its range."""
+    axis, arms = np.array(joint.axis), handle.vertices + handle.origin - joint.pivot
+    angles = np.linspace(*joint.limits or (-np.pi, np.pi), 91)[:, None]
+    along, across = arms @ axis * axis[2], np.cross(axis, arms)[:, 2]
+    heights = along + (arms[:, 2] - along) * np.cos(angles) + across * np.sin(angles)
+    return joint.pivot[2] + float(heights.min())
+
+
 class MechanismModel(NamedTuple):
     """One member of a set of mechanisms."""
 
@@ -86,19 +100,22 @@ class MechanismModel(NamedTuple):
     mechanism: Mechanism
 
 
+def _hash(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:32]
+
+
 def load_mechanisms(designs: Sequence[Design]) -> list[MechanismModel]:
     """The designs' models. Their solids are built once, and then read from the cache."""
     sources = [source for design in designs for source in design.solids if source]
     paths = {source: m.path for source, m in zip(sources, load_models(sources), strict=True)}
     models = []
     for design in designs:
-        names = [source and paths[source].name for source in design.solids]
-        text = json.dumps([names, design.joints])
-        digest = hashlib.sha256(text.encode()).hexdigest()[:32]
-        path = paths[sources[0]].with_name(f"{digest}.json")
+        text = json.dumps([[s and paths[s].name for s in design.solids], design.joints])
+        path = paths[sources[0]].with_name(f"{_hash(text)}.json")
+        # A run knows its faucets by their collision shapes and their joints.
+        shapes = [s and f"{dataclasses.replace(s, drawn=None).digest()}.npz" for s in design.solids]
+        digest = _hash(json.dumps([shapes, design.joints]))
         if not path.exists():
-            partial = path.with_suffix(f".{os.getpid()}")
-            partial.write_text(text)
-            partial.replace(path)
+            write_whole(path, text)
         models.append(MechanismModel(*design[:2], DENSITY, digest, path, Mechanism.load(path)))
     return models

@@ -2,17 +2,20 @@
 
 import io
 import re
-from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 import trimesh
 
 from rma2_jax.errors import InputError
+from rma2_jax.scene import gltf
+from rma2_jax.scene.sources import read_bytes
 
 MAX_FACES = 2_000_000
-SIZE_RANGE = (0.003, 1.0)  # An object's longest side, in metres.
-_Y_UP_TO_Z_UP = trimesh.transformations.rotation_matrix(np.pi / 2, [1, 0, 0])
+
+
+class PointCloudError(InputError):
+    """A file is whole, and has points but no triangles."""
 
 
 def is_flat(points: np.ndarray) -> bool:
@@ -22,17 +25,23 @@ def is_flat(points: np.ndarray) -> bool:
     return bool(extents.min() <= 1e-3 * extents.max())
 
 
-def read_mesh(path: Path, solid: bool = True) -> trimesh.Trimesh:
+def read_mesh(path: Path) -> trimesh.Trimesh:
     """All triangles of one file, z up, with coincident vertices merged and faces kept in order."""
     kind = path.suffix[1:].lower()
-    data = _tidied(kind, path.read_bytes())
+    data = _tidied(kind, read_bytes(path))
+    buffers = {name: read_bytes(buffer) for name, buffer in gltf.buffers(path, data).items()}
     damaged = f"{path} is truncated or is not a valid {kind.upper()} file"
     try:
-        loaded = trimesh.load_mesh(io.BytesIO(data), kind, process=False, skip_materials=True)
+        scene = trimesh.load_scene(
+            io.BytesIO(data), kind, resolver=buffers, process=False, skip_materials=True
+        )
+        loaded = scene.to_mesh()
     except Exception as error:  # The parsers raise whatever their first bad index leads to.
         raise InputError(damaged) from error
     if len(loaded.faces) == 0:
-        raise InputError(f"{path} has no triangles: it is empty, truncated or a point cloud")
+        if scene.geometry and not _lost_its_faces(kind, data):
+            raise PointCloudError(f"{path} is a point cloud")
+        raise InputError(f"{path} has no triangles: it is empty or truncated")
     if len(loaded.faces) > MAX_FACES:
         raise InputError(f"{path} has {len(loaded.faces):,} triangles; the limit is {MAX_FACES:,}")
     points = loaded.vertices
@@ -41,17 +50,41 @@ def read_mesh(path: Path, solid: bool = True) -> trimesh.Trimesh:
     mesh = trimesh.Trimesh(loaded.vertices, loaded.faces)
     if _ends_early(kind, data, mesh):
         raise InputError(damaged)
-    if solid and is_flat(mesh.vertices):
-        raise InputError(f"{path} is flat: an object needs a volume")
-    return mesh.apply_transform(_Y_UP_TO_Z_UP) if kind == "glb" else mesh
+    return mesh.apply_transform(gltf.Y_UP_TO_Z_UP) if f".{kind}" in gltf.SUFFIXES else mesh
 
 
 def _tidied(kind: str, data: bytes) -> bytes:
-    """The file without what some exporters add and the parsers reject."""
+    """The file without what some exporters add and the parsers reject or misread."""
     if kind == "obj":
-        return b"\n".join(data.removeprefix(b"\xef\xbb\xbf").replace(b"\t", b" ").splitlines())
+        lines = data.removeprefix(b"\xef\xbb\xbf").replace(b"\t", b" ").splitlines(keepends=True)
+        text = re.sub(rb"\r\n?", b"\n", b"".join(line.lstrip(b" ") for line in lines))
+        return _plain_faces(text.replace(b"\\\n", b" "))
     # Text in the place of a binary STL's count reads as far more triangles than any file has.
     return data[: 84 + 50 * int.from_bytes(data[80:84], "little")] if kind == "stl" else data
+
+
+def _plain_faces(text: bytes) -> bytes:
+    """An OBJ's vertices and faces alone, so that faces keep their order and count from the start.
+
+    A negative index counts back from where it stands, which the parser takes for the file's end.
+    """
+    text = re.sub(rb"(?m)/\S*|#.*|^(?![vf] ).*\n", b"", text)
+    if not re.search(rb"(?m)^f .*-", text):
+        return text
+    lines, count = text.split(b"\n"), 0
+    for i, line in enumerate(lines):
+        count += line.startswith(b"v ")
+        if line.startswith(b"f "):
+            words = [(word, re.fullmatch(rb"-\d{1,9}", word)) for word in line.split()]
+            lines[i] = b" ".join(b"%d" % (count + 1 + int(w)) if back else w for w, back in words)
+    return b"\n".join(lines)
+
+
+def _lost_its_faces(kind: str, data: bytes) -> bool:
+    """Whether a file that has only points was cut off before its faces."""
+    if kind == "obj":
+        return len(data.rstrip(b"\n").rpartition(b"\n")[2].split()) < 4 or data[-1:] != b"\n"
+    return re.search(rb"element face 0*[1-9]", data) is not None
 
 
 def _ends_early(kind: str, data: bytes, mesh: trimesh.Trimesh) -> bool:
@@ -66,40 +99,3 @@ def _ends_early(kind: str, data: bytes, mesh: trimesh.Trimesh) -> bool:
         listed = len(re.findall(rb"(?m)^v\s", data))
         return bool(faces) and (len(faces[-1].split()) < 3 or 0 < len(used) < 0.9 * listed)
     return False
-
-
-def read_object(paths: Sequence[Path], scale: float) -> list[trimesh.Trimesh]:
-    """The scaled meshes of one object. A mesh saved again in another format counts once."""
-    meshes: dict[Path, trimesh.Trimesh] = {}
-    for path in paths:
-        mesh = read_mesh(path).apply_scale(scale)
-        if not any(
-            seen.suffix != path.suffix
-            and np.allclose(mesh.bounds, other.bounds, rtol=0, atol=0.02 * mesh.scale)
-            for seen, other in meshes.items()
-        ):
-            meshes[path] = mesh
-    return list(meshes.values())
-
-
-def read_link(paths: Sequence[Path], frames: Sequence[np.ndarray]) -> trimesh.Trimesh:
-    """One mesh of a link's files, each moved by its frame. Any one of them may be a mere panel."""
-    parts = [
-        read_mesh(p, solid=False).apply_transform(f) for p, f in zip(paths, frames, strict=True)
-    ]
-    mesh = trimesh.Trimesh(
-        *trimesh.util.append_faces([p.vertices for p in parts], [p.faces for p in parts])
-    )
-    if is_flat(mesh.vertices):
-        raise InputError(f"the link of {paths[0]} is flat: it needs a volume")
-    return mesh
-
-
-def check_size(name: str, parts: Sequence[np.ndarray]) -> None:
-    """Refuses an object, given as sets of points, whose units must be wrong."""
-    size = np.ptp(np.concatenate(parts), axis=0).max()
-    if not SIZE_RANGE[0] <= size <= SIZE_RANGE[1]:
-        raise InputError(
-            f"{name} is {size:.4g} m long, outside {SIZE_RANGE[0]} to {SIZE_RANGE[1]} m. "
-            "Give its units with --object_scale: 0.001 for millimetres, 0.01 for centimetres"
-        )

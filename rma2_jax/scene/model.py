@@ -22,7 +22,7 @@ class Grasps(NamedTuple):
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Geometry:
-    """A solid made of convex pieces, in metres, with its centre of mass at the origin."""
+    """A solid's mass properties and convex pieces, in metres, about its centre of mass."""
 
     vertices: np.ndarray  # [V, 3], piece after piece
     faces: np.ndarray  # [F, 3]
@@ -100,5 +100,9 @@ class ObjectModel(NamedTuple):
 
 def set_digest(models: Sequence[Model]) -> str:
     """A hash of an object set's names, densities and contents."""
-    contents = [(model.name, model.density, model.digest) for model in models]
-    return hashlib.sha256(json.dumps(contents).encode()).hexdigest()
+    return set_digest_of([(model.name, model.density, model.digest) for model in models])
+
+
+def set_digest_of(rows: Sequence[tuple[str, float, str]]) -> str:
+    """The same, from each model's name, density and digest."""
+    return hashlib.sha256(json.dumps(rows).encode()).hexdigest()

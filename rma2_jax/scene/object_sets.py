@@ -6,10 +6,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from rma2_jax.errors import InputError
-from rma2_jax.scene import downloads, faucets, folders, partnet, shapes
-from rma2_jax.scene.mechanism import MechanismModel, load_mechanisms
-from rma2_jax.scene.model import Model, ObjectModel
-from rma2_jax.scene.sources import load_models
+from rma2_jax.scene import downloads, faucets, folders, partnet, released, shapes
+from rma2_jax.scene.inventory import Inventory
+from rma2_jax.scene.mechanism import load_mechanisms
+from rma2_jax.scene.model import Model
+from rma2_jax.scene.readings import Reader
+from rma2_jax.scene.sources import Source, load_models
 
 _SPLIT_SETS = ("shapes", "faucets")
 
@@ -19,7 +21,7 @@ class Catalogue(NamedTuple):
 
     names: tuple[str, ...]
     folders: str  # What a user's folder must hold, or nothing if the task takes none.
-    read: Callable[[str, float, bool], Sequence[Model]]
+    reader: Callable[[str, float, bool, str], Inventory]
     scalable: bool = False
 
     def canonical(self, objects: str) -> str:
@@ -36,6 +38,12 @@ class Catalogue(NamedTuple):
 
     def load(self, objects: str, scale: float = 1.0, held_out: bool = False) -> Sequence[Model]:
         """The models of a named set or a folder, with every length multiplied by `scale`."""
+        return self.read(objects, scale, held_out).models
+
+    def read(
+        self, objects: str, scale: float = 1.0, held_out: bool = False, digest: str = ""
+    ) -> Inventory:
+        """The same, with their files. `digest` is what the run that needs them has stored."""
         objects = self.canonical(objects)
         if held_out and objects not in _SPLIT_SETS:
             raise InputError(
@@ -43,33 +51,48 @@ class Catalogue(NamedTuple):
             )
         if scale != 1 and not self.scalable:
             raise InputError("--object_scale does not apply: this task sizes its own objects")
-        return self.read(objects, scale, held_out)
+        return self.reader(objects, scale, held_out, digest)
 
 
-def _rigid(objects: str, scale: float, held_out: bool) -> list[ObjectModel]:
+def _rigid(objects: str, scale: float, held_out: bool, digest: str) -> Inventory:
+    def scaled(sources: list[Source]) -> Sequence[Model]:
+        return load_models([dataclasses.replace(s, scale=s.scale * scale) for s in sources])
+
     if objects in ("cube", "block"):
-        sources = shapes.cube() if objects == "cube" else shapes.block()
-    elif objects == "shapes":
-        sources = shapes.shapes(held_out)
-    else:
-        folder = downloads.fetch(objects) if objects in downloads.DOWNLOADS else Path(objects)
-        sources = folders.find_sources(folder)
-    return load_models([dataclasses.replace(s, scale=s.scale * scale) for s in sources])
+        return Inventory(scaled(shapes.cube() if objects == "cube" else shapes.block()))
+    if objects == "shapes":
+        return Inventory(scaled(shapes.shapes(held_out)))
+    folder = downloads.fetch(objects) if objects in downloads.SETS else Path(objects)
+    if digest and (models := released.load_released(folder, scale, digest)):
+        return Inventory(models)
+    survey = folders.Survey(folder, reader := Reader())
+    files = {source.name: source.all_files for source in survey.sources}
+    inventory = Inventory(scaled(survey.sources), files, survey.skipped, survey.doubts)
+    reader.save()  # Only now, so that a folder that is refused leaves nothing in the cache.
+    return inventory
 
 
-def _peg(*_: object) -> list[ObjectModel]:
+def _peg(*_: object) -> Inventory:
     """Each episode stretches the cube into its peg and the walls of its hole."""
-    return [model._replace(name="peg", category="peg") for model in load_models(shapes.cube())]
+    return Inventory([m._replace(name="peg", category="peg") for m in load_models(shapes.cube())])
 
 
-def _faucets(objects: str, _: float, held_out: bool) -> list[MechanismModel]:
+def _faucets(objects: str, _: float, held_out: bool, __: str) -> Inventory:
     generated = objects == "faucets"
-    return load_mechanisms(
-        faucets.faucets(held_out) if generated else partnet.find_designs(Path(objects))
-    )
+    designs = faucets.faucets(held_out) if generated else partnet.find_designs(Path(objects))
+    files = {d.name: [path for s in d.solids if s for path in s.all_files] for d in designs}
+    return Inventory(load_mechanisms(designs), files)
 
 
-RIGID = Catalogue(("cube", "shapes", *downloads.DOWNLOADS), "meshes", _rigid, scalable=True)
+RIGID = Catalogue(("cube", "shapes", *downloads.SETS), "meshes", _rigid, scalable=True)
 BLOCKS = RIGID._replace(names=("block", *RIGID.names))
 PEGS = Catalogue(("peg",), "", _peg)
 FAUCETS = Catalogue(("faucets",), "PartNet-Mobility models", _faucets)
+
+
+def catalogue_of(objects: str) -> Catalogue:
+    """The catalogue that a set or a folder belongs to, where no task says."""
+    if objects in FAUCETS.names:
+        return FAUCETS
+    is_set = objects in BLOCKS.names
+    return BLOCKS if is_set or not partnet.find_models(Path(BLOCKS.canonical(objects))) else FAUCETS

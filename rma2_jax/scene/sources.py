@@ -5,17 +5,18 @@ import hashlib
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import platformdirs
 from tqdm import tqdm
 
 from rma2_jax.errors import InputError
+from rma2_jax.scene import gltf
 from rma2_jax.scene.model import Geometry, ObjectModel
 
+MESH_SUFFIXES = (".obj", ".stl", ".ply", *gltf.SUFFIXES)  # The first is the most trusted.
 MAX_FILE_BYTES = 200_000_000
-_GEOMETRY_VERSION = 2  # Raise it whenever the same source would give another `Geometry`.
+_GEOMETRY_VERSION = 3  # Raise it whenever the same files would be read in another way.
 
 
 def cache_folder() -> Path:
@@ -23,9 +24,36 @@ def cache_folder() -> Path:
     return Path(os.environ.get("RMA2_CACHE") or platformdirs.user_cache_dir("rma2-jax")).absolute()
 
 
+def geometry_folder() -> Path:
+    """The part of the cache that holds what is computed from meshes."""
+    return cache_folder() / f"geometry-{_GEOMETRY_VERSION}"
+
+
+def write_whole(path: Path, text: str) -> None:
+    """Adds a file to the cache, which several processes may be filling at once."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_suffix(f".{os.getpid()}")
+    partial.write_text(text)
+    partial.replace(path)
+
+
+def read_bytes(path: Path) -> bytes:
+    """The content of a user's mesh, URDF or index."""
+    if not path.is_file():
+        raise InputError(f"{path} {'is a broken link' if path.is_symlink() else 'is missing'}")
+    if (size := path.stat().st_size) > MAX_FILE_BYTES:
+        raise InputError(
+            f"{path} is {size / 1e6:,.0f} MB; the limit is {MAX_FILE_BYTES / 1e6:.0f} MB"
+        )
+    data = path.read_bytes()
+    if data.startswith(b"version https://git-lfs"):
+        raise InputError(f"{path} is a Git LFS pointer, not the file itself: run git lfs pull")
+    return data
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
 class Source:
-    """An object given as mesh files, or as generated convex pieces."""
+    """An object given as mesh files, as convex pieces, or as both."""
 
     name: str
     category: str
@@ -35,63 +63,53 @@ class Source:
     density: float = 1000.0
     tilt: float = 0.0  # It is set down up to this many radians off upright.
     is_link: bool = False  # It is part of a mechanism: of any size, and never picked up.
-    frames: Sequence[np.ndarray] = ()  # Places each of a link's files, as a 4 × 4 matrix.
+    frames: Sequence[np.ndarray] = ()  # Places each file, as a 4 × 4 matrix.
+    # The solid that has the mass, if these files and pieces only stand for it in collisions.
+    drawn: "Source | None" = None
+    mass: float | None = None  # in kg, as the user wrote it. It takes the place of `density`.
+
+    @property
+    def all_files(self) -> list[Path]:
+        """The files of the drawn solid, and then any others."""
+        return list(dict.fromkeys([*(self.drawn.files if self.drawn else ()), *self.files]))
 
     def digest(self) -> str:
         """A hash of everything that the geometry depends on. File names are not part of it."""
         digest = hashlib.sha256(repr((self.scale, self.tilt)).encode())
         for path in self.files:
-            if (size := path.stat().st_size) > MAX_FILE_BYTES:
-                raise InputError(
-                    f"{path} is {size / 1e6:,.0f} MB; the limit is {MAX_FILE_BYTES / 1e6:.0f} MB"
-                )
-            digest.update(path.read_bytes())
+            digest.update(data := read_bytes(path))
+            for buffer in gltf.buffers(path, data).values():
+                digest.update(read_bytes(buffer))
         digest.update(b"link" * self.is_link)
         for piece in (*self.pieces, *self.frames):
-            digest.update(np.rint(piece * 1e6).astype("<i4").tobytes())
+            digest.update(np.rint(piece * 1e6).astype(np.int64).astype("<i4").tobytes())
+        digest.update(self.drawn.digest().encode() if self.drawn else b"")
         return digest.hexdigest()[:32]
 
 
 def load_models(sources: Sequence[Source]) -> list[ObjectModel]:
     """The sources' models, built once and then read from the cache."""
-    folder = cache_folder() / f"geometry-{_GEOMETRY_VERSION}"
-    paths = [folder / f"{source.digest()}.npz" for source in sources]
-    missing = {path: s for path, s in zip(paths, sources, strict=True) if not path.exists()}
-    if missing:
+    paths = [geometry_folder() / f"{source.digest()}.npz" for source in sources]
+    if missing := {path: s for path, s in zip(paths, sources, strict=True) if not path.exists()}:
         _build(missing)
-    return [
-        ObjectModel(s.name, s.category, s.density, path.stem, path, Geometry.load(path))
-        for s, path in zip(sources, paths, strict=True)
-    ]
+    models = []
+    for source, path in zip(sources, paths, strict=True):
+        geometry = Geometry.load(path)
+        density = source.mass / float(geometry.volume) if source.mass else source.density
+        models.append(ObjectModel(source.name, source.category, density, path.stem, path, geometry))
+    return models
 
 
 def _build(missing: dict[Path, Source]) -> None:
     # The mesh libraries take a second to import, which a warm cache need not pay.
-    from rma2_jax.scene.decompose import convex_pieces
-    from rma2_jax.scene.geometry import build_geometry
-    from rma2_jax.scene.meshes import check_size, read_link, read_object
+    from rma2_jax.scene import preparation
 
-    def meshes(source: Source) -> list[Any]:
-        if source.frames:
-            return [read_link(source.files, source.frames)]
-        return read_object(source.files, source.scale)
-
-    # Check every file before the slow work, and before anything is written.
-    for source in missing.values():
-        bounds = [mesh.bounds for mesh in meshes(source)]
-        name = f"{source.name} ({source.files[0]})" if source.files else source.name
-        if not source.is_link:
-            check_size(name, bounds + [piece * source.scale for piece in source.pieces])
+    for source in missing.values():  # Every file is checked before the slow work.
+        preparation.check(source)
     for path, source in tqdm(
         missing.items(), "Preparing objects", leave=False, mininterval=1, delay=1
     ):
-        pieces = [piece * source.scale for piece in source.pieces]
-        for mesh in meshes(source):
-            pieces += convex_pieces(mesh)
-        path.parent.mkdir(parents=True, exist_ok=True)
-        partial = path.with_suffix(f".{os.getpid()}.npz")
-        geometry = build_geometry(pieces, source.tilt, graspable=not source.is_link)
-        partial.write_text(geometry.as_obj())
-        partial.replace(path.with_suffix(".obj"))
-        geometry.save(partial)
+        geometry = preparation.prepare(source)
+        write_whole(path.with_suffix(".obj"), geometry.as_obj())
+        geometry.save(partial := path.with_suffix(f".{os.getpid()}.npz"))
         partial.replace(path)

@@ -2,7 +2,9 @@
 
 import collections
 import contextlib
+import ctypes
 import mmap
+import numbers
 import os
 import signal
 import socket
@@ -12,15 +14,27 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NoReturn, Self
 
+import loky
 import numpy as np
 
-from rma2_jax.errors import WorkerError
+from rma2_jax.errors import InputError, WorkerError
 from rma2_jax.scene.episode import Array
 from rma2_jax.sim.protocol import READY, RESET, STEP
 
 _START_SECONDS = 120.0
 _SECONDS, _SECONDS_PER_ENV = 20.0, 0.1  # for any other answer
 _PACKAGE_PARENT = Path(__file__).parents[2]
+_MFD_CLOEXEC = 1
+MAX_WORKERS = 512
+
+
+def worker_count(asked: int) -> int:
+    """For 0, one for each core that this process's affinity and its container's quota allow."""
+    if not (isinstance(asked, numbers.Integral) and 0 <= asked <= MAX_WORKERS):
+        raise InputError(
+            f"num_workers={asked!r} must be from 1 to {MAX_WORKERS}, or 0 for all cores"
+        )
+    return int(asked or loky.cpu_count())
 
 
 class _Worker:
@@ -108,10 +122,11 @@ class Pool:
         timeout: float = 0,
     ) -> None:
         self.lanes, self.num_envs = shape
-        count = min(num_workers or len(os.sched_getaffinity(0)), self.lanes * parts)
+        count = min(worker_count(num_workers), self.lanes * parts)
         timeout = timeout or _SECONDS + _SECONDS_PER_ENV * self.lanes * self.num_envs / count
-        # The file has no name, so it goes when the last process that maps it does.
-        with os.fdopen(os.memfd_create("rma2"), "wb") as memory:
+        # The file has no name, so it goes when the last process that maps it does. Conda's
+        # builds of Python lack `os.memfd_create`, so this calls the C library's.
+        with os.fdopen(ctypes.CDLL(None).memfd_create(b"rma2", _MFD_CLOEXEC), "wb") as memory:
             memory.truncate(self.lanes * self.num_envs * record.itemsize)
             self._records = np.frombuffer(mmap.mmap(memory.fileno(), 0), record).reshape(shape)
             self._workers = [

@@ -71,6 +71,9 @@ class Options(NamedTuple):
     holdout: str = ""
 
 
+DEFAULT_OPTIONS = Options()
+
+
 class Area(NamedTuple):
     """A box that stands on the table."""
 
@@ -97,15 +100,17 @@ class Area(NamedTuple):
 
 
 class Markers(NamedTuple):
-    """How a picture shows the goal, with one row for each body."""
+    """How a picture shows the goal, with any number of rows."""
 
-    poses: Array  # [K, 7]
-    radii: Array  # [K] of a ball there. 0 draws the body itself, and less draws nothing.
+    poses: Array  # [N, 7]
+    radii: Array  # [N] of a ball there. 0 draws the body of that row, and less draws nothing.
 
     @classmethod
     def ball(cls, position: Array, radius: float) -> "Markers":
-        """For a task with one body, which must come within `radius` of a point."""
-        return cls(jnp.append(position, jnp.eye(4)[0])[None], jnp.full(1, radius))
+        """A ball about a point [3], or about each of some points [N, 3]."""
+        points = jnp.atleast_2d(jnp.asarray(position))
+        upright = jnp.tile(jnp.eye(4)[0], (len(points), 1))
+        return cls(jnp.hstack([points, upright]), jnp.full(len(points), radius))
 
 
 class Task(abc.ABC):

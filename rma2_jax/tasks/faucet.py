@@ -105,9 +105,11 @@ class Faucet(base.Task):
         "goal": "the angle to turn it by 1",
     }
 
-    def __init__(self, models: Sequence[MechanismModel], reward: str = "shaped") -> None:
+    def __init__(
+        self, models: Sequence[MechanismModel], options: base.Options = base.DEFAULT_OPTIONS
+    ) -> None:
         self.models = models
-        self._terms = {"shaped": _shaped_terms, "paper": _paper_terms}[reward]
+        self._terms = {"shaped": _shaped_terms, "paper": _paper_terms}[options.reward]
         handles = [_handle(m.mechanism, link) for m in models for link in m.mechanism.handles]
         self._handles = jax.tree.map(lambda *column: np.stack(column), *handles)
         counts = np.array([len(model.mechanism.handles) for model in models])

@@ -106,3 +106,15 @@ def depth_features(depth: Array, tcp: Frame) -> Array:
     height = camera_height + depth * frames.dot(jnp.asarray(panda.camera_rays()), tcp.axes[:, 2])
     nearness = jnp.log(0.15 / jnp.minimum(depth, 0.5))
     return jnp.stack([nearness, jnp.tanh(40 * height) * (depth < 1.0)], -1)
+
+
+def are_depth_features(images: np.ndarray) -> bool:
+    """Whether `depth_features` could give these [B, pixels, pixels, 2], give or take some noise.
+
+    The fingers are always in view, so an image with nothing within half a metre is in other units.
+    """
+    nearness, height = np.moveaxis(images, -1, 0)
+    far, near = math.log(0.15 / 0.5), math.log(0.15 / 0.001)
+    is_blank = (nearness.max((1, 2)) < far + 1e-3) & ~height.any((1, 2))
+    in_range = far - 1 < nearness.min() and nearness.max() < near and abs(height).max() < 2
+    return bool(in_range and not is_blank.any())

@@ -114,9 +114,11 @@ class Peg(base.Task):
         "tanh(15 p_yz) 2, the hole's height 1, the peg's half width 1",
     }
 
-    def __init__(self, models: Sequence[Model], reward: str = "shaped") -> None:
+    def __init__(
+        self, models: Sequence[Model], options: base.Options = base.DEFAULT_OPTIONS
+    ) -> None:
         self.models = models
-        self._terms = {"shaped": _shaped_terms, "paper": _paper_terms}[reward]
+        self._terms = {"shaped": _shaped_terms, "paper": _paper_terms}[options.reward]
 
     def sample(self, key: Array, model: Array, physics: Physics, assist: Assistance) -> Episode:
         """A layout in which the peg and the block overlap is drawn again."""

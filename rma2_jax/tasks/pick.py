@@ -72,10 +72,12 @@ class Pick(base.Playable):
         "goal": "offset(goal - TCP) 6",
     }
 
-    def __init__(self, models: Sequence[ObjectModel], reward: str = "shaped") -> None:
+    def __init__(
+        self, models: Sequence[ObjectModel], options: base.Options = base.DEFAULT_OPTIONS
+    ) -> None:
         self.models = models
         self._is_cube = is_cube(models)
-        self._terms = {"shaped": self._shaped_terms, "paper": self._paper_terms}[reward]
+        self._terms = {"shaped": self._shaped_terms, "paper": self._paper_terms}[options.reward]
         rows = [
             _Shape._make([m.density, *(getattr(m.geometry, f) for f in _Shape._fields[1:])])
             for m in models

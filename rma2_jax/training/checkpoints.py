@@ -1,12 +1,17 @@
 """Checkpoints on disk: arrays and JSON, written by Orbax. Loading one runs no code."""
 
+import contextlib
 import dataclasses
 import hashlib
 import importlib.metadata
+import itertools
+import json
 import logging
 import math
+import os
 import re
 import shutil
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -15,12 +20,15 @@ import numpy as np
 from orbax.checkpoint import v1 as ocp
 
 from rma2_jax.errors import InputError, check_choice
+from rma2_jax.tasks import TASKS
 from rma2_jax.training.config import Config
 from rma2_jax.training.vocabulary import Vocabulary
 
 FORMAT_VERSION = 1
 PRETRAINED = Path(__file__).parents[1] / "pretrained"
 _INTERRUPTED, _PARTIAL = ".interrupted", ".orbax-checkpoint-tmp"
+_METADATA = "_CHECKPOINT_METADATA"
+_LOST_DATA = ("DATA_LOSS", "NOT_FOUND", "OUT_OF_RANGE")  # TensorStore's codes
 _NAME = re.compile(rf"(\d+)({re.escape(_INTERRUPTED)})?")
 _TRAINING_ONLY = re.compile(r"\b(critic|optimizer|returns|past|updates)\b")
 _LIBRARIES = ("rma2-jax", "jax", "flax", "optax", "orbax-checkpoint", "sapien", "numpy")
@@ -48,6 +56,14 @@ class Checkpoint:
     objects_digest: str
     progress: Progress
     arrays: dict[str, np.ndarray]
+    run_id: str = ""  # Drawn when the run began. Release 0.1.0 stored neither of these.
+    task_digest: str = ""  # of the code of a user's task
+
+    @property
+    def task_changed(self) -> bool:
+        """Whether the code of a user's task is known to differ from what was trained on."""
+        digests = {self.task_digest, TASKS[self.config.task].digest}
+        return len(digests - {""}) > 1
 
     def restore(self, template: Tree, acting: bool = False) -> Tree:
         """The arrays, arranged as `template` is. If `acting`, those that only train are None."""
@@ -100,16 +116,41 @@ def flatten(tree: Tree) -> dict[str, np.ndarray]:
 
 def _stored(workdir: Path) -> list[tuple[int, bool, Path]]:
     """Each checkpoint's update, whether training can resume from it, and its path. Newest first."""
-    paths = (workdir.resolve() / "checkpoints").glob("*")
+    folder = workdir.resolve() / "checkpoints"
+    paths = folder.iterdir() if folder.is_dir() else ()
     found = [(match, path) for path in paths if (match := _NAME.fullmatch(path.name))]
     return sorted(((int(match[1]), not match[2], path) for match, path in found), reverse=True)
 
 
-def _alone() -> ocp.Context:
-    """A host may read without the others."""
+@contextlib.contextmanager
+def _for_orbax(folder: Path) -> Iterator[Path]:
+    """Lets this host work without the others, and gives it a plain name for the folder.
+
+    Orbax takes the brackets and stars of a path for a pattern.
+    """
     context, host = ocp.Context(), jax.process_index()
     context.multiprocessing.primary_host, context.multiprocessing.active_processes = host, {host}
-    return context
+    descriptor = os.open(folder, os.O_PATH)
+    try:
+        with context:
+            yield Path(f"/proc/self/fd/{descriptor}")
+    finally:
+        os.close(descriptor)
+
+
+def _causes(error: BaseException | None) -> list[BaseException]:
+    """The error, and each that led to it."""
+    return [error, *_causes(error.__cause__ or error.__context__)] if error else []
+
+
+def _explain(error: BaseException, folder: Path) -> str:
+    """The root of an error of Orbax's, in one line."""
+    causes = _causes(error)
+    text = f"{type(causes[-1]).__name__}: {causes[-1]}".splitlines()[0][:300]
+    known = "No space left on device|File too large|Disk quota exceeded|Permission denied"
+    if system := re.search(known, str([str(cause) for cause in causes])):
+        return system[0]
+    return re.sub(r"/proc/self/fd/\d+", lambda _: str(folder), text)
 
 
 def _digest(arrays: dict[str, np.ndarray]) -> str:
@@ -117,77 +158,119 @@ def _digest(arrays: dict[str, np.ndarray]) -> str:
 
 
 def save(workdir: Path, checkpoint: Checkpoint, resumable: bool = True) -> None:
-    """Adds a checkpoint, and only then drops all but the two newest that can be resumed.
-
-    All hosts must call it, and the first one writes.
-    """
+    """Adds a checkpoint, and only then drops all but the two newest that can be resumed."""
+    updates, folder = checkpoint.progress.updates, workdir.resolve() / "checkpoints"
+    path = folder / f"{updates}{'' if resumable else _INTERRUPTED}"
+    if broken := [name for name, x in checkpoint.arrays.items() if not np.isfinite(x).all()]:
+        raise InputError(f"training has diverged: {broken[0]} is not finite, and was not saved")
     run = {
         "format_version": FORMAT_VERSION,
         "config": dataclasses.asdict(checkpoint.config),
         "vocabulary": checkpoint.vocabulary._asdict(),
         "objects_digest": checkpoint.objects_digest,
+        "task_digest": checkpoint.task_digest,
+        "run_id": checkpoint.run_id,
         "arrays_digest": _digest(checkpoint.arrays),
         "progress": dataclasses.asdict(checkpoint.progress),
         "versions": {name: importlib.metadata.version(name) for name in _LIBRARIES},
     }
-    updates, folder = checkpoint.progress.updates, workdir.resolve() / "checkpoints"
-    path = folder / f"{updates}{'' if resumable else _INTERRUPTED}"
+    folder.mkdir(parents=True, exist_ok=True)
     try:
-        arrays = {"arrays": checkpoint.arrays}
-        ocp.save_checkpointables(path, arrays, overwrite=True, custom_metadata=run)
+        with _for_orbax(folder) as plain:
+            arrays = {"arrays": checkpoint.arrays}
+            ocp.save_checkpointables(plain / path.name, arrays, overwrite=True, custom_metadata=run)
     except Exception as error:  # Orbax and TensorStore raise many kinds.
-        cause = re.search(
-            r"No space left on device|File too large|Disk quota exceeded|$", str(error)
-        )
-        raise InputError(f"cannot write {path}: {(cause and cause[0]) or error}") from error
+        raise InputError(f"cannot write {path}: {_explain(error, folder)}") from error
     finally:
-        for partial in () if jax.process_index() else folder.glob(f"*{_PARTIAL}*"):
+        for partial in folder.glob(f"*{_PARTIAL}*"):
             shutil.rmtree(partial, ignore_errors=True)
-    stored = [] if jax.process_index() else _stored(workdir)
+    stored = [row for row in _stored(workdir) if os.access(row[2] / _METADATA, os.R_OK)]
     older = [other for number, usable, other in stored if usable and number < updates]
     for other in {other for *_, other in stored} - {path, *older[: 2 - resumable]}:
         # Renamed first, so that a kill leaves no half of a checkpoint under a good name.
         shutil.rmtree(other.rename(f"{other}{_PARTIAL}"))
 
 
+class _DamagedError(Exception):
+    """A checkpoint is incomplete, or fails a checksum."""
+
+
 def load(workdir: Path, resumable: bool = False, until: float = math.inf) -> Checkpoint | None:
-    """The newest sound checkpoint, if there is any, up to an update. It changes no file."""
-    damaged: list[Path] = []
+    """The newest sound checkpoint, if there is any, up to an update. It changes no file.
+
+    A damaged one is passed over. One that cannot be read for any other reason is an error.
+    """
+    damaged: list[str] = []
     for updates, usable, path in _stored(workdir):
         if updates <= until and (usable or not resumable):
-            if checkpoint := _read(path):
-                for newer in damaged:
-                    logging.warning("%s is damaged; using %s", newer, path)
-                return checkpoint
-            damaged.append(path)
+            try:
+                checkpoint = _read(path)
+            except _DamagedError as damage:
+                damaged.append(f"{path} is damaged ({damage})")
+                continue
+            for newer in damaged:
+                logging.warning("%s; using %s", newer, path)
+            return checkpoint
     if damaged:
-        raise InputError(f"{damaged[0]} is damaged, and there is no sound checkpoint before it")
+        raise InputError(f"{damaged[0]}, and there is no sound checkpoint before it")
     return None
 
 
-def _read(path: Path) -> Checkpoint | None:
+def set_aside(workdir: Path, resumed: Checkpoint) -> None:
+    """Renames the damaged checkpoints after `resumed`, so that no save replaces or drops them."""
+    for updates, _, path in _stored(workdir):
+        if updates > resumed.progress.updates:
+            try:
+                _read(path)
+            except _DamagedError:
+                names = (Path(f"{path}.damaged{n or ''}") for n in itertools.count())
+                path.rename(next(name for name in names if not name.exists()))
+
+
+def _read(path: Path) -> Checkpoint:
     try:
-        with _alone():
-            run: Any = ocp.checkpointables_metadata(path).custom_metadata
-            if (version := run["format_version"]) > FORMAT_VERSION:
-                raise InputError(
-                    f"{path} has checkpoint format {version}, and this release reads up to "
-                    f"{FORMAT_VERSION}: upgrade rma2-jax"
-                )
-            arrays: Any = ocp.load_checkpointables(path)["arrays"]
-        if run.get("arrays_digest", digest := _digest(arrays)) != digest:
-            return None
-        return Checkpoint(
+        if (names := {part.name for part in path.iterdir()}) and not names & {_METADATA, "arrays"}:
+            raise InputError(f"{path} is not a checkpoint of rma2-jax; choose another --workdir")
+        run = json.loads((path / _METADATA).read_bytes())["custom_metadata"]
+        if (version := run["format_version"]) > FORMAT_VERSION:
+            raise InputError(
+                f"{path} has checkpoint format {version}, and this release reads up to "
+                f"{FORMAT_VERSION}: upgrade rma2-jax"
+            )
+        # TensorStore may report a file that it cannot open as one that is lost.
+        for folder, _, files in os.walk(path, onerror=_raise):
+            for name in files:
+                Path(folder, name).read_bytes()
+        if "arrays" not in names:
+            raise FileNotFoundError("its arrays are missing")
+        with _for_orbax(path.parent) as plain:
+            arrays: Any = ocp.load_checkpointables(plain / path.name)["arrays"]
+        stored = Checkpoint(
             Config.from_json(run["config"]),
             Vocabulary(**run["vocabulary"]),
             run["objects_digest"],
             Progress(**run["progress"]),
             arrays,
+            run.get("run_id", ""),
+            run.get("task_digest", ""),
         )
     except InputError:
         raise
-    except Exception:  # As above.
-        return None
+    except Exception as error:  # As above.
+        cause, incomplete = _explain(error, path.parent), (FileNotFoundError, json.JSONDecodeError)
+        if any(
+            isinstance(one, (*incomplete, UnicodeDecodeError)) or str(one).startswith(_LOST_DATA)
+            for one in _causes(error)
+        ):
+            raise _DamagedError("a file is missing, cut short or corrupt") from error
+        raise InputError(f"cannot read {path}: {cause}") from error
+    if run.get("arrays_digest", digest := _digest(arrays)) != digest:
+        raise _DamagedError("its arrays fail their checksum")
+    return stored
+
+
+def _raise(error: OSError) -> None:
+    raise error
 
 
 def require(workdir: Path) -> Checkpoint:

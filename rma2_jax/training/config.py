@@ -1,7 +1,7 @@
 """The settings of a run and of an evaluation. Each field is also a flag of the same name."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 from rma2_jax.errors import InputError
@@ -10,7 +10,7 @@ from rma2_jax.goals.ranges import RANGES
 from rma2_jax.learning.networks import ACTIVATIONS
 from rma2_jax.scene import panda
 from rma2_jax.scene.arrangements import ARRANGEMENTS
-from rma2_jax.scene.model import Model
+from rma2_jax.scene.inventory import Inventory
 from rma2_jax.sim.protocol import SOLVERS
 from rma2_jax.tasks import REWARDS, TASKS
 from rma2_jax.tasks.base import Options
@@ -165,7 +165,7 @@ class Config:
             f"--{name}" for name in _REARRANGE_ONLY if getattr(self, name) != getattr(Config, name)
         ]
         own += ["--goals=curriculum"] * (self.goals == "curriculum")
-        if own and self.task != "rearrange":
+        if own and TASKS[self.task].family != "rearrange":
             raise InputError(f"{own[0]} needs --task=rearrange")
         if self.min_objects > self.num_objects:
             raise InputError(f"--min_objects={self.min_objects} is above --num_objects")
@@ -196,11 +196,11 @@ class Config:
         """The solver on which phase 1 ends, and the later phases run."""
         return self.final_solver if self.final_share else self.solver
 
-    def load_models(self, held_out: bool = False) -> Sequence[Model]:
-        """The run's objects. A stock task brings its own."""
+    def read_objects(self, held_out: bool = False, digest: str = "") -> Inventory:
+        """The run's objects, given the digest that it has stored. A stock task brings its own."""
         if self.env_id:
-            return []
-        return TASKS[self.task].catalogue.load(self.objects, self.object_scale, held_out)
+            return Inventory([])
+        return TASKS[self.task].catalogue.read(self.objects, self.object_scale, held_out, digest)
 
     def as_flags(self) -> dict[str, str]:
         """Every setting, as text."""

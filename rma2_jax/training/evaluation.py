@@ -50,7 +50,7 @@ def run_episodes(trial: Trial, count: int) -> list[Outcome]:
 
 def _statistics(outcomes: Sequence[Outcome], horizon: int) -> dict[str, Any]:
     successes = sum(outcome.success for outcome in outcomes)
-    lengths = [outcome.length if outcome.success else horizon for outcome in outcomes]
+    lengths = [max(outcome.length, horizon * (not outcome.success)) for outcome in outcomes]
     return {
         "success_rate": successes / len(outcomes),
         "success_ci95": [round(bound, 4) for bound in wilson_interval(successes, len(outcomes))],

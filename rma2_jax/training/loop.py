@@ -18,6 +18,7 @@ from numpy.random import Generator
 from tqdm import tqdm
 
 from rma2_jax.scene.model import set_digest
+from rma2_jax.tasks import TASKS
 from rma2_jax.training import checkpoints, metrics
 from rma2_jax.training.checkpoints import Checkpoint, Progress
 from rma2_jax.training.config import Config
@@ -37,6 +38,7 @@ class Member(NamedTuple):
     config: Config
     learned: Learned
     progress: Progress
+    run_id: str
 
 
 class Loop:
@@ -54,13 +56,15 @@ class Loop:
         try:
             with contextlib.ExitStack() as stack:
                 self._logs = [
-                    stack.enter_context(metrics.Log(m.workdir, m.config, self._wandb_project))
+                    stack.enter_context(
+                        metrics.Log(m.workdir, m.config, self._wandb_project, m.run_id)
+                    )
                     for m in self._written
                 ]
                 for same in phases:
                     self._finish(same)
-        except KeyboardInterrupt:
-            # Hosts save together, and a signal does not find them all at one update.
+        except (KeyboardInterrupt, BrokenPipeError):  # A hang-up may end our reader first.
+            # A signal does not find all hosts at one update.
             if self._team.hosts == 1 and self._members[0].progress.updates > self._saved:
                 self.save(resumable=False)
             raise
@@ -184,13 +188,15 @@ class Loop:
     def save(self, resumable: bool = True) -> None:
         """Writes each seed's checkpoint."""
         experiment, wall_time = self._experiment, time.monotonic() - self._started
-        for member in self._members:
+        for member in self._written:
             checkpoint = Checkpoint(
                 member.config,
                 experiment.agent.vocabulary,
                 set_digest(experiment.models),
                 dataclasses.replace(member.progress, wall_time=wall_time),
                 checkpoints.flatten(member.learned),
+                member.run_id,
+                TASKS[member.config.task].digest,
             )
             checkpoints.save(member.workdir, checkpoint, resumable)
         self._saved = self._members[0].progress.updates

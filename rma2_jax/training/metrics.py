@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import hashlib
 import json
 import math
 import os
@@ -38,9 +37,10 @@ def summarize(rollout: Rollout) -> dict[str, Any]:
 class Log(contextlib.ExitStack):
     """Appends one row per update. It touches no file before `begin`."""
 
-    def __init__(self, workdir: Path, config: Config, wandb_project: str = "") -> None:
+    def __init__(self, workdir: Path, config: Config, wandb_project: str, run_id: str) -> None:
         super().__init__()
         self._workdir, self._config, self._project = workdir.resolve(), config, wandb_project
+        self._run_id = run_id
         self._wandb: Any = None
 
     def begin(self, phase: str, progress: Progress) -> None:
@@ -60,13 +60,12 @@ class Log(contextlib.ExitStack):
             self._wandb.define_metric(f"{phase}/*", step_metric=f"{phase}/step")
 
     def _open_wandb(self) -> Any:
-        settings = dataclasses.asdict(self._config)
         return extra("wandb").init(
             project=self._project,
             name=self._workdir.name,
-            id=hashlib.sha256(f"{self._workdir}{settings}".encode()).hexdigest()[:16],
+            id=self._run_id,
             dir=self._workdir,
-            config=settings,
+            config=dataclasses.asdict(self._config),
             resume="allow",
             reinit="create_new",
         )

@@ -108,30 +108,39 @@ _STOCK_RECIPE = {
 }
 
 
+def _shortened(settings: dict[str, Any], steps: int) -> dict[str, Any]:
+    """A shorter run must still finish its curricula."""
+    names = "curriculum_steps", "position_steps"
+    return settings | {n: min(settings.get(n, getattr(Config, n)), steps // 3) for n in names}
+
+
 def resolve(**given: Any) -> Config:
     """The given settings, with the rest taken from the recipe for their task and object set."""
     if (task := given.get("task", Config.task)) not in TASKS:
         Config(task=task)  # It raises, with the choices.
-    catalogue = TASKS[task].catalogue
-    objects = given["objects"] = catalogue.canonical(given.get("objects", catalogue.names[0]))
-    settings = RECIPES.get((task, objects)) or RECIPES.get((task, None), {})
-    if (task, given.get("goals")) == ("pick", "self_play"):
+    entry, family = TASKS[task], TASKS[task].family
+    chosen = dict(entry.defaults) | given
+    objects = entry.catalogue.canonical(chosen.get("objects", entry.catalogue.names[0]))
+    given["objects"] = objects
+    settings = RECIPES.get((family, objects)) or RECIPES.get((family, None), {})
+    if (family, chosen.get("goals")) == ("pick", "self_play"):
         steps = max(settings.get("steps", Config.steps), _PICK_WITH_ALICE["steps"])
         settings = settings | _PICK_WITH_ALICE | {"steps": steps}
     if bool(given.get("env_id")) != (given.get("backend") == "maniskill2"):
         raise InputError("to train in ManiSkill2, give both --backend=maniskill2 and --env_id")
     if given.get("env_id"):
         settings = _STOCK_RECIPE
-    if given.get("init"):  # That Bob has already learned positions.
+    if chosen.get("init"):  # That Bob has already learned positions.
         settings = settings | {"position_steps": 0}
-    if task == "rearrange" and (count := given.get("num_objects", 1)) > 1:
+    if family == "rearrange" and (count := chosen.get("num_objects", 1)) > 1:
         settings = settings | {"alice_steps": settings["alice_steps"] * count}
-    if given.get("steps", 0) > 0:  # A shorter run must still finish its curricula.
-        for name in ("curriculum_steps", "position_steps"):
-            length = settings.get(name, getattr(Config, name))
-            settings = settings | {name: min(length, given["steps"] // 3)}
+    if entry.defaults.get("steps", 0) > 0 and family != task:
+        settings = _shortened(settings, entry.defaults["steps"])
+    settings = settings | dict(entry.defaults)
+    if given.get("steps", 0) > 0:
+        settings = _shortened(settings, given["steps"])
     if given.get("num_envs", 0) > 0:  # An update keeps its size, unless rollouts get too short.
-        recipe = Config(**settings, task=task)
+        recipe = Config(**settings | {"task": task})
         samples = recipe.num_envs * recipe.rollout_steps
         settings = settings | {"rollout_steps": max(samples // given["num_envs"], 8)}
         settings["checkpoint_steps"] = max(recipe.checkpoint_steps, 500 * given["num_envs"])

@@ -4,7 +4,7 @@ import collections
 import dataclasses
 import itertools
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import jax
 import numpy as np
@@ -16,6 +16,7 @@ from rma2_jax.scene.episode import Episode, RawState, unpack_state
 from rma2_jax.tasks.base import Assistance
 from rma2_jax.training.agent import Weights
 from rma2_jax.training.evaluation import rollouts
+from rma2_jax.training.rigs import SapienRig
 from rma2_jax.training.rollout import Collector, Lane
 from rma2_jax.training.ticks import Result, Sight, Ticker
 from rma2_jax.training.trial import Trial
@@ -56,7 +57,8 @@ class _Recorder(Collector):
 
         plan = dataclasses.replace(trial.plan, keep=keep)
         super().__init__(env, Ticker(trial.rig, agent, plan), source)
-        longest = max(trial.rig.horizon * trial.config.num_objects, trial.config.alice_steps)
+        bodies = cast(SapienRig, trial.rig).num_bodies
+        longest = max(trial.rig.horizon * bodies, trial.config.alice_steps)
         self._recent: collections.deque[Any] = collections.deque(maxlen=longest + 1)
         self._reweigh = reweigh
         self._began: dict[int, Episode] = {}

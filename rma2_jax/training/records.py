@@ -9,6 +9,7 @@ import numpy as np
 from rma2_jax.errors import InputError
 
 CONFIG_FILE = "config.flags"
+RESOLVED_FILE = "resolved.flags"  # It takes the place of a config.flags that is the user's.
 EVAL_FILE = "eval.json"
 METRICS_FILE = "metrics.jsonl"
 MAX_FILE_BYTES = 2_000_000_000
@@ -30,9 +31,14 @@ def _parse(text: str, where: str, keys: set[str]) -> dict[str, Any]:
     return parsed
 
 
+def flags_file(folder: Path) -> Path:
+    """The flagfile that has every setting of the run."""
+    return folder / (RESOLVED_FILE if (folder / RESOLVED_FILE).exists() else CONFIG_FILE)
+
+
 def read_flags(folder: Path) -> dict[str, str]:
     """The settings, as text."""
-    lines = [line.strip() for line in _text(folder / CONFIG_FILE).split("\n")]
+    lines = [line.strip() for line in _text(flags_file(folder)).split("\n")]
     return dict(line[2:].partition("=")[::2] for line in lines if line.startswith("--"))
 
 

@@ -89,9 +89,14 @@ class SapienRig:
     def open(self, lanes: int, num_envs: int, num_workers: int, depth: bool, solver: str) -> Env:
         paths = [str(model.path) for model in self.task.models]
         settings = dataclasses.replace(SOLVERS[solver], physics_hz=self._physics_hz)
-        bodies = len(self._shapes.bodies.model)
-        setup = Setup(num_envs, paths, settings, depth, bodies, lanes, self.task.control_hz)
+        rate = self.task.control_hz
+        setup = Setup(num_envs, paths, settings, depth, self.num_bodies, lanes, rate)
         return VectorEnv(setup, num_workers)
+
+    @property
+    def num_bodies(self) -> int:
+        """The rows of an episode's bodies."""
+        return len(self._shapes.bodies.model)
 
     @functools.cached_property
     def _shapes(self) -> Episode:
@@ -103,7 +108,7 @@ class SapienRig:
 
     def check(self, groups: Sequence[str]) -> None:
         """Refuses a task whose methods give what cannot be trained on with these groups."""
-        name, state = type(self.task).__name__, state_width(len(self._shapes.bodies.model))
+        name, state = type(self.task).__name__, state_width(self.num_bodies)
         state = jax.eval_shape(unpack_state, jnp.zeros(state))
         seen, rewards = (
             jax.eval_shape(method, self._shapes, state)

@@ -97,7 +97,9 @@ class Collector:
             memory, result = self._ticker.tick(
                 weights, memory, lane.episodes, reading, lane.ages, key
             )
-            return memory, jax.device_get(result)
+            result = jax.device_get(result)
+            result.finite.check()
+            return memory, result
 
     def _join(self, turns: list[Tree]) -> Tree:
         """From the lanes' turns to [T, B, ...]."""
@@ -119,7 +121,7 @@ class Collector:
         plan, rig, running, seen = self._plan, self._ticker.rig, lane.ages > 0, result.seen
         lane.successes = running * (lane.successes + result.success)
         lane.returns = running * (lane.returns + sum(seen.rewards.values()))
-        horizon = np.take(plan.horizons, lane.numbers // len(rig.names), mode="wrap")
+        horizon = np.array(plan.horizons)[lane.numbers // len(rig.names) % len(plan.horizons)]
         horizon *= rig.num_objects(lane.episodes)
         horizon = np.where(lane.cut, 1 + lane.numbers % horizon, horizon)
         ended = (lane.ages >= horizon) | (lane.successes >= plan.successes) | seen.final

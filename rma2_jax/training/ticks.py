@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from rma2_jax.errors import InputError
 from rma2_jax.scene.episode import Episode
 from rma2_jax.tasks.base import Observation
 from rma2_jax.training.agent import Agent, Decision, Weights
@@ -65,12 +66,37 @@ class Memory(NamedTuple):
     state: Array
 
 
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Finite:
+    """Whether each of some named arrays is finite, as one vector that can leave the device."""
+
+    flags: Any
+    names: tuple[str, ...] = dataclasses.field(metadata={"static": True})
+
+    @classmethod
+    def of(
+        cls, observation: Observation, verdict: Verdict, action: Array | None = None
+    ) -> "Finite":
+        """For what a task gave, and for any action that was chosen from that."""
+        named = {f"the reward term {name}": x for name, x in verdict.rewards.items()}
+        named |= {f"the observation group {g}": x for g, x in _without_depth(observation).items()}
+        named |= {} if action is None else {"the policy's action": action}
+        return cls(jnp.stack([jnp.isfinite(x).all() for x in named.values()]), tuple(named))
+
+    def check(self) -> None:
+        """On the host: stops at the first that is not."""
+        if not self.flags.all():
+            raise InputError(f"{self.names[self.flags.argmin()]} is not finite: it is NaN or inf")
+
+
 class Result(NamedTuple):
     """What a tick returns to the host."""
 
     command: tuple[Array, ...]
     success: Array
     seen: Ticks
+    finite: Finite
 
 
 class Ticker:
@@ -121,7 +147,9 @@ class Ticker:
         kept = plan.keep(weights, Sight(reading, observation, decision, action))
         seen = Ticks(kept, _blank_unless(own, verdict.rewards), ~sane, verdict.final, own, notes)
         memory = Memory(decision.history, action, disturbance, reading.state)
-        return memory, Result(command, verdict.success, seen)
+        return memory, Result(
+            command, verdict.success, seen, Finite.of(observation, verdict, action)
+        )
 
 
 def assess(
@@ -131,7 +159,14 @@ def assess(
     sane = (jnp.abs(reading.state) < _SANE).all(-1)
     reading = _blank_unless(sane, reading)
     verdict = _blank_unless(sane & (ages > 0), jax.vmap(rig.judge)(episodes, before, reading))
-    return sane, reading, jax.vmap(rig.observe)(episodes, reading), verdict
+    observation = jax.vmap(rig.observe)(episodes, reading)
+    # A task need not be defined on the zeroed state.
+    return sane, reading, observation | _blank_unless(sane, _without_depth(observation)), verdict
+
+
+def _without_depth(observation: Observation) -> Observation:
+    """The image is ours and not the task's, and is too large to go over for nothing."""
+    return {group: x for group, x in observation.items() if group != "depth"}
 
 
 def _blank_unless(mask: Array, tree: Tree) -> Tree:

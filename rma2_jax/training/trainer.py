@@ -2,9 +2,13 @@
 
 import contextlib
 import dataclasses
+import hashlib
 import itertools
+import logging
+import secrets
+import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,7 +16,10 @@ import jax
 import numpy as np
 
 from rma2_jax.errors import InputError, extra
-from rma2_jax.scene.model import set_digest
+from rma2_jax.scene.inventory import Inventory
+from rma2_jax.scene.model import Model, set_digest
+from rma2_jax.sim import pool
+from rma2_jax.tasks import TASKS
 from rma2_jax.training import checkpoints, evaluation, records
 from rma2_jax.training import workdir as workdirs
 from rma2_jax.training.checkpoints import Checkpoint, Progress
@@ -60,35 +67,63 @@ def _train(
     runs: dict[Path, Config], means: Means, teacher: Checkpoint | None = None
 ) -> dict[Path, Report]:
     started, config, writes = time.monotonic(), next(iter(runs.values())), not jax.process_index()
+    pool.worker_count(means.num_workers)
     if means.wandb_project:
         extra("wandb")
     with contextlib.ExitStack() as stack:
         for workdir in runs if writes else ():
             stack.enter_context(workdirs.claim(workdir))
         resumed = _common_checkpoints(runs)
-        models = config.load_models()
+        origin = next(filter(None, (*resumed.values(), teacher)), None)
+        inventory = config.read_objects(digest=origin.objects_digest if origin else "")
         for workdir, stored in resumed.items():
-            if (origin := stored or teacher) and origin.objects_digest != set_digest(models):
-                raise InputError(
-                    f"the objects in {config.objects} have changed since the run began"
-                )
+            if origin := stored or teacher:
+                _check_unchanged(origin, inventory.models)
             if stored and teacher and not _same_teacher(stored, teacher):
                 raise InputError(
                     f"{workdir} holds a run with another teacher; choose another --workdir"
                 )
+        models = inventory.models
         experiment = Experiment(config, models, Vocabulary.of(models), means.num_workers)
         members = [_member(experiment, w, c, resumed[w], teacher) for w, c in runs.items()]
         if np.ptp(experiment.team.gather(members[0].progress.updates)):
             raise InputError("the hosts see different checkpoints; they must share --workdir")
 
+        for workdir, stored in resumed.items() if writes else ():
+            if stored:
+                checkpoints.set_aside(workdir, stored)
         loop = Loop(experiment, members, started, means.wandb_project)
         if not all(resumed.values()):
             loop.save()  # From now on each folder is known to be its run's.
         for workdir, own in runs.items() if writes else ():
-            if not (workdir / records.CONFIG_FILE).exists() or not resumed[workdir]:
-                workdirs.write_config(workdir, own)
+            workdirs.write_config(workdir, own)
+        if writes and models:
+            _announce(inventory, origin)
         loop.run(list(zip(*(phases_of(experiment, c.seed) for c in runs.values()), strict=True)))
         return {w: _evaluation(w, config, means) for w in runs} if writes else {}
+
+
+def _check_unchanged(origin: Checkpoint, models: Sequence[Model]) -> None:
+    config = origin.config
+    if origin.objects_digest != set_digest(models):
+        raise InputError(f"the objects in {config.objects} have changed since the run began")
+    if origin.task_changed:
+        raise InputError(
+            f"the code of the task {config.task} has changed since the run began. Restore its "
+            "--task_file, or start another --workdir, with --init to keep the teacher"
+        )
+
+
+def _announce(inventory: Inventory, origin: Checkpoint | None) -> None:
+    """Says what is about to be trained on."""
+    print(inventory.summary(), file=sys.stderr)
+    for doubt in inventory.doubts:
+        logging.warning("%s", doubt)
+    if origin and not origin.run_id and Path(origin.config.objects).is_absolute():
+        logging.warning(
+            "this run began under release 0.1.0, which took masses from convex pieces. It goes on "
+            "with the same objects, at the masses of the solids that were drawn"
+        )
 
 
 def _common_checkpoints(runs: dict[Path, Config]) -> dict[Path, Checkpoint | None]:
@@ -120,9 +155,13 @@ def _member(
 ) -> Member:
     if stored:
         learned = stored.restore(jax.eval_shape(experiment.init, 0))
-        return Member(workdir, config, learned, stored.progress)
+        # Release 0.1.0 stored no id, and gave Weights & Biases this one.
+        old = hashlib.sha256(f"{workdir.resolve()}{dataclasses.asdict(config)}".encode())
+        run_id = stored.run_id or old.hexdigest()[:16]
+        return Member(workdir, config, learned, stored.progress, run_id)
     progress = Progress(steps={"teacher": teacher.progress.steps["teacher"]} if teacher else {})
-    return Member(workdir, config, _first_state(experiment, config.seed, teacher), progress)
+    learned = _first_state(experiment, config.seed, teacher)
+    return Member(workdir, config, learned, progress, secrets.token_hex(8))
 
 
 def _evaluation(workdir: Path, config: Config, means: Means) -> Report:
@@ -175,7 +214,7 @@ def _first_state(experiment: Experiment, seed: int, teacher: Checkpoint | None) 
     if not config.init:
         return fresh
     lender = checkpoints.require(checkpoints.locate(config.init))
-    if (theirs := lender.config.task) != config.task:
+    if TASKS[theirs := lender.config.task].family != TASKS[config.task].family:
         raise InputError(f"--init={config.init} is a run of {theirs}, not of {config.task}")
     learned = fresh._replace(**lender.lend(taught))
     bob = learned.teacher.params["policy"]

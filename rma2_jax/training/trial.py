@@ -1,6 +1,7 @@
 """A trained policy, set up in the world that an evaluation or a recording asks for."""
 
 import dataclasses
+import logging
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -22,12 +23,19 @@ _MAX_ENVS = 48
 
 
 class Trial:
-    """The newest checkpoint in `workdir`, on the reference solver and on unseen episodes."""
+    """A checkpoint, by default the newest, on the reference solver and on unseen episodes."""
 
     def __init__(
-        self, workdir: Path, settings: EvalConfig, num_workers: int = 0, self_play: bool = False
+        self,
+        workdir: Path,
+        settings: EvalConfig,
+        num_workers: int = 0,
+        self_play: bool = False,
+        checkpoint: checkpoints.Checkpoint | None = None,
     ) -> None:
-        self.checkpoint = checkpoint = checkpoints.require(workdir)
+        self.checkpoint = checkpoint = checkpoint or checkpoints.require(workdir)
+        if checkpoint.task_changed:
+            logging.warning("the code of the task has changed since the run in %s began", workdir)
         if self_play and checkpoint.config.goals != "self_play":
             raise InputError(f"the run in {workdir} has no Alice: it was not trained by self-play")
         config = evaluated(checkpoint.config, settings)
@@ -45,7 +53,7 @@ class Trial:
                 "--phase=3 needs a run with --tuning_steps, and does not apply to its teacher"
             )
         self.ranges = choose_ranges(config, settings)
-        models, holdout = load_world(config, settings)
+        models, holdout = load_world(config, settings, checkpoint.objects_digest)
         self.objects = holdout if holdout in ARRANGEMENTS else Path(config.objects).name
         self.experiment = Experiment(config, models, checkpoint.vocabulary, num_workers, holdout)
         self.rig = self.experiment.rig
@@ -79,12 +87,14 @@ class Trial:
         return self.rig.open(1, count, workers, depth, "reference")
 
 
-def load_world(config: Config, settings: EvalConfig) -> tuple[Sequence[Model], str]:
+def load_world(
+    config: Config, settings: EvalConfig, digest: str = ""
+) -> tuple[Sequence[Model], str]:
     """The objects, and the holdout that the task is built with."""
     holdout = "" if settings.holdout in (None, "objects") else str(settings.holdout)
     if holdout in ARRANGEMENTS:
         return load_arrangement(holdout, config.num_objects), holdout
-    return config.load_models(held_out=settings.holdout == "objects"), holdout
+    return config.read_objects(settings.holdout == "objects", digest).models, holdout
 
 
 def choose_ranges(config: Config, settings: EvalConfig) -> str:
@@ -99,7 +109,7 @@ def choose_ranges(config: Config, settings: EvalConfig) -> str:
 def _count(run: Config, settings: EvalConfig) -> int:
     """The objects in each episode."""
     holdout, usual = settings.holdout, run.num_objects
-    if holdout not in (None, "objects") and run.task != "rearrange":
+    if holdout not in (None, "objects") and TASKS[run.task].family != "rearrange":
         raise InputError(f"--holdout={holdout} needs a run of rearrange, and this is of {run.task}")
     if holdout in ARRANGEMENTS:
         if settings.objects or settings.object_scale:

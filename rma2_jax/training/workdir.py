@@ -10,7 +10,17 @@ from typing import Any
 
 from rma2_jax.errors import InputError
 from rma2_jax.training.config import Config
-from rma2_jax.training.records import CONFIG_FILE, EVAL_FILE, METRICS_FILE
+from rma2_jax.training.records import (
+    CONFIG_FILE,
+    EVAL_FILE,
+    METRICS_FILE,
+    RESOLVED_FILE,
+    flags_file,
+)
+
+_LOCK_FILE = ".rma2-lock"
+_OWN_FILES = (CONFIG_FILE, RESOLVED_FILE, METRICS_FILE, EVAL_FILE, _LOCK_FILE)
+_OWN_FOLDERS = ("checkpoints", "tensorboard", "wandb")
 
 
 def check_settings(workdir: Path, config: Config, stored: Config | None) -> None:
@@ -20,9 +30,11 @@ def check_settings(workdir: Path, config: Config, stored: Config | None) -> None
         if changes := [f"--{k} is {old[k]} there, not {new[k]}" for k in new if old[k] != new[k]]:
             raise InputError(
                 f"{workdir} holds a run with other settings: {'; '.join(changes)}. Choose another "
-                f"--workdir, or resume with --flagfile={workdir / CONFIG_FILE}"
+                f"--workdir, or resume with --flagfile={flags_file(workdir)}"
             )
-    elif taken := [name for name in (METRICS_FILE, EVAL_FILE) if (workdir / name).exists()]:
+    elif taken := [
+        name for name in (METRICS_FILE, EVAL_FILE, RESOLVED_FILE) if (workdir / name).exists()
+    ]:
         raise InputError(f"{workdir} holds {taken[0]} but no checkpoint; choose another --workdir")
 
 
@@ -33,27 +45,56 @@ def claim(workdir: Path) -> Iterator[None]:
         raise InputError(f"--workdir={workdir} is not a folder")
     created = [folder for folder in (workdir, *workdir.parents) if not folder.exists()]
     workdir.mkdir(parents=True, exist_ok=True)
-    descriptor = os.open(workdir, os.O_RDONLY)
     try:
+        with _locked(workdir / _LOCK_FILE):
+            yield
+    finally:
+        with contextlib.suppress(OSError):
+            for folder in created:
+                folder.rmdir()
+
+
+@contextlib.contextmanager
+def _locked(path: Path) -> Iterator[None]:
+    """NFS grants an exclusive lock only on a file that is open for writing."""
+    with path.open("ab") as file:
         try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise InputError(f"another trainer is running in {workdir}") from None
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            is_ours = os.path.samestat(os.fstat(file.fileno()), path.stat())
+        except (BlockingIOError, FileNotFoundError):  # The second if the other has just ended.
+            is_ours = False
+        if not is_ours:
+            raise InputError(f"another trainer is running in {path.parent}")
         try:
             yield
         finally:
-            with contextlib.suppress(OSError):
-                for folder in created:
-                    folder.rmdir()
-    finally:
-        os.close(descriptor)
+            path.unlink(missing_ok=True)
 
 
 def write_config(workdir: Path, config: Config) -> None:
-    """Writes the resolved settings as a flagfile."""
+    """Writes the resolved settings as a flagfile, and replaces no file to do so."""
     lines = [f"--{name}={value}\n" for name, value in config.as_flags().items()]
-    with replacing(workdir / CONFIG_FILE) as partial:
-        partial.write_text("".join(lines), encoding="utf-8")
+    content = "".join(lines).encode(errors="surrogateescape")
+    for path in (workdir / CONFIG_FILE, workdir / RESOLVED_FILE):
+        if not os.path.lexists(path):
+            with replacing(path) as partial:
+                partial.write_bytes(content)
+        if path.is_file() and path.read_bytes() == content:
+            return
+
+
+def check_output(path: Path, *suffixes: str) -> None:
+    """Refuses to write what is not a file with one of any `suffixes`, or is part of a run."""
+    if path.is_dir() or not path.parent.is_dir():
+        raise InputError(f"{path} must name a file in a folder that exists")
+    for real in (path.resolve(), path.parent.resolve() / path.name):
+        runs = [real.parent] * (real.name in _OWN_FILES)
+        runs += [folder.parent for folder in real.parents if folder.name in _OWN_FOLDERS]
+        for run in runs:
+            if (run / METRICS_FILE).exists() or any(run.glob("checkpoints/*/_CHECKPOINT_METADATA")):
+                raise InputError(f"{path} belongs to the run in {run}; choose another name")
+    if suffixes and path.suffix.lower() not in suffixes:
+        raise InputError(f"{path} must end in {' or '.join(suffixes)}")
 
 
 def write_json(path: Path, content: Any) -> None:

@@ -131,8 +131,9 @@ def bodies(models: Any, started: Bodies, poses: np.ndarray) -> Iterator[Part]:
 
 def goal(models: Any, started: Bodies, poses: np.ndarray, radii: np.ndarray) -> Iterator[Part]:
     """A task's markers."""
+    for pose, radius in zip(poses, radii, strict=True):
+        if radius > 0:
+            yield Part(_hull(radius * _sphere(150)) + pose[:3], _BALL)
     for i, model, body in _each(models, started):
-        if radii[i] > 0:
-            yield Part(_hull(radii[i] * _sphere(150)) + poses[i, :3], _BALL)
-        elif radii[i] == 0:
+        if i < len(radii) and radii[i] == 0:
             yield _moving(model, body, poses[i], _COLOURS[i % len(_COLOURS)])

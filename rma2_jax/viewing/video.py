@@ -56,8 +56,7 @@ def render(
     workdir: Path, out: Path, video: VideoConfig, world: EvalConfig, num_workers: int = 0
 ) -> str:
     """Writes the video, and says what is in it."""
-    if out.suffix.lower() not in SUFFIXES:
-        raise InputError(f"{out} must end in {' or '.join(SUFFIXES)}")
+    workdirs.check_output(out, *SUFFIXES)
     trial = Trial(workdir, world, num_workers, video.self_play)
     rows = _choose(trial, video)
     task, tiles = cast(SapienRig, trial.rig).task, min(video.tiles, len(rows))

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from rma2_jax.scene.model import ObjectModel, set_digest
-from rma2_jax.scene.sources import cache_folder
+from rma2_jax.scene.sources import geometry_folder
 
 
 def export(models: Sequence[ObjectModel]) -> Path:
     """The set's folder in the cache. Ids sort as `models` do, and base scales are applied."""
-    folder = cache_folder() / "maniskill2-objects" / set_digest(models)[:32]
+    folder = geometry_folder() / "maniskill2" / set_digest(models)[:32]
     if folder.exists():
         return folder
     folder.parent.mkdir(parents=True, exist_ok=True)
