@@ -89,7 +89,7 @@ def main() -> None:
     parser.add_argument("--steps", type=int, default=3_000_000, help="of all of a method's phases")
     parser.add_argument("--episodes", type=int, default=5000, help="of each evaluation")
     parser.add_argument("--ycb", default="ycb", help="a folder, in place of the download")
-    parser.add_argument("--egad", default="egad", help="a folder, in place of the download")
+    parser.add_argument("--egad", default="egad", help="its folder, unless that is in the cache")
     args, extra = parser.parse_known_args()
 
     # Cells that are skipped must have been made as the new ones will be.

@@ -102,6 +102,8 @@ FOLDERS = {
         {"b.obj": BAR, "b_1.obj": CUBE, "b_2.obj": CUBE},
         {"b": 48, "b_1": 64, "b_2": 64},
     ),
+    "numbers alone": ({"0.stl": CUBE, "1.stl": box(0.04, at=(0.01, 0, 0))}, {"0": 64, "1": 64}),
+    "a model beside folders": ({"model.obj": LEFT, "a/model.obj": RIGHT}, {"model": 36, "a": 12}),
     "loose parts": ({"part1.stl": LEFT, "part2.stl": RIGHT}, {"part1": 36, "part2": 12}),
     "loose models": ({"model_1.obj": BAR, "model_2.obj": CUBE}, {"model_1": 48, "model_2": 64}),
     "resolutions": (

@@ -13,7 +13,9 @@ from rma2_jax.scene.walking import check_count, unique_names, walk
 
 _UNREAD = {".dae", ".fbx", ".off", ".3mf", ".step", ".stp", ".usd", ".usda", ".usdz", ".blend"}
 _UNREAD |= {".pcd", ".xyz", ".sdf", ".xml", ".xacro"}
-_MAX_PARTS, _MAX_PART_FILES = 8, 300  # With more subfolders or files, a folder is a category.
+# A folder with more subfolders, more files that are not marked as pieces, or more bytes is a
+# category, and its meshes are not compared.
+_MAX_PARTS, _MAX_PART_FILES, _MAX_PART_BYTES = 8, 300, 1e9
 
 
 def is_index(path: Path) -> bool:
@@ -23,6 +25,15 @@ def is_index(path: Path) -> bool:
 
 def _is_mesh(path: Path) -> bool:
     return path.suffix.lower() in MESH_SUFFIXES
+
+
+def _may_be_one(files: list[Path], folder: Path) -> bool:
+    unmarked = sum(not naming.is_collision(path, folder) for path in files)
+    return (
+        all(map(_is_mesh, files))
+        and max(unmarked, len(files) / 4) <= _MAX_PART_FILES
+        and sum(path.stat().st_size for path in files if path.exists()) <= _MAX_PART_BYTES
+    )
 
 
 def _divide(folder: Path, files: list[Path]) -> tuple[list[Path], dict[Path, list[Path]]]:
@@ -78,13 +89,17 @@ class Survey:
             self._collection(root, files)
 
     def _is_own_folder(self, folder: Path, files: list[Path]) -> bool:
-        """Adds the folder as one object, if that is the only way to read it."""
-        if len(files) == 1 or len(files) > _MAX_PART_FILES or not all(map(_is_mesh, files)):
+        """Adds the folder as one object, if its files cannot well be several."""
+        if len(files) == 1 or not _may_be_one(files, folder):
             return False
         reading = self._reader.read(files, folder)
-        is_marked = all(not naming.subject(path.stem) for path in reading.drawn)
-        is_pieces = reading.is_convex and reading.fit not in (Fit.CENTRED, Fit.APART, Fit.TWINS)
-        if is_one := reading.fit in (Fit.ONE, Fit.ABUTTING) or is_marked or is_pieces:
+        is_marked = all(naming.is_collision(path, folder) for path in reading.drawn)
+        if is_one := not _divide(folder, reading.drawn)[1] and (
+            reading.fit in (Fit.ONE, Fit.ABUTTING)
+            or (reading.fit == Fit.CROSSING and reading.is_convex and len(reading.drawn) > 2)
+            or (is_marked and not _divide(folder, files)[1])
+            or (reading.fit == Fit.TWINS and not any(naming.subject(p.stem) for p in files))
+        ):
             self._add(folder, reading)
         return is_one
 
@@ -117,10 +132,11 @@ class Survey:
 
     def _loose(self, folder: Path, subject: str, files: list[Path]) -> None:
         """Files of one name are one object, unless their shapes differ."""
-        reading = self._reader.read(files[:_MAX_PART_FILES], folder)
+        is_few = len(files) == 1 or _may_be_one(files, folder)
+        reading = self._reader.read(files if is_few else files[:1], folder)
         subjects = {naming.subject(path.stem) for path in files}
         is_marked = all(naming.is_collision(path, folder) for path in reading.pieces)
-        if len(files) <= _MAX_PART_FILES and (
+        if is_few and (
             reading.fit == Fit.ONE
             or (reading.fit == Fit.TWINS and len(subjects) == 1)
             or (is_marked and reading.drawn == reading.pieces and reading.fit != Fit.MISMATCHED)
@@ -146,7 +162,8 @@ class Survey:
             return self._skip_unused(files, self._described(folder, urdfs, is_own=True))
         if not own:
             return self._nested(folder, children)
-        if not all(map(_is_mesh, files)) or len(files) > _MAX_PART_FILES:
+        if not _may_be_one(files, folder):
+            self.doubts.append(f"{folder} is read as a category, since it holds so much")
             return self._collection(folder, files)
 
         reading = self._reader.read(files, folder)
@@ -180,11 +197,7 @@ class Survey:
         for child, theirs in children.items():
             self._folder(child, theirs)
         found = [source for _, source in self._found[start:]]
-        if (
-            1 < len(found) == len(children) <= _MAX_PARTS
-            and len(files) <= _MAX_PART_FILES
-            and all(map(_is_mesh, files))
-        ):
+        if 1 < len(found) == len(children) <= _MAX_PARTS and _may_be_one(files, folder):
             drawn = [path for source in found for path in (source.drawn or source).files]
             if self._reader.read(drawn, folder, marks=False).fit in (Fit.ONE, Fit.ABUTTING):
                 del self._found[start:]

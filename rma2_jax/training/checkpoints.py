@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import fcntl
 import hashlib
 import importlib.metadata
 import itertools
@@ -27,6 +28,7 @@ from rma2_jax.training.vocabulary import Vocabulary
 FORMAT_VERSION = 1
 PRETRAINED = Path(__file__).parents[1] / "pretrained"
 _INTERRUPTED, _PARTIAL = ".interrupted", ".orbax-checkpoint-tmp"
+_HIGH_DESCRIPTOR = 900
 _METADATA = "_CHECKPOINT_METADATA"
 _LOST_DATA = ("DATA_LOSS", "NOT_FOUND", "OUT_OF_RANGE")  # TensorStore's codes
 _NAME = re.compile(rf"(\d+)({re.escape(_INTERRUPTED)})?")
@@ -122,18 +124,24 @@ def _stored(workdir: Path) -> list[tuple[int, bool, Path]]:
     return sorted(((int(match[1]), not match[2], path) for match, path in found), reverse=True)
 
 
-@contextlib.contextmanager
-def _for_orbax(folder: Path) -> Iterator[Path]:
-    """Lets this host work without the others, and gives it a plain name for the folder.
-
-    Orbax takes the brackets and stars of a path for a pattern.
-    """
+def _alone() -> ocp.Context:
+    """A host may read without the others."""
     context, host = ocp.Context(), jax.process_index()
     context.multiprocessing.primary_host, context.multiprocessing.active_processes = host, {host}
-    descriptor = os.open(folder, os.O_PATH)
+    return context
+
+
+@contextlib.contextmanager
+def _plain_name(folder: Path) -> Iterator[Path]:
+    """Another path to the folder, since Orbax takes brackets and stars for a pattern.
+
+    Hosts that save together must give it the same path, so the number is one that is free on all.
+    """
+    opened = os.open(folder, os.O_PATH)
+    descriptor = fcntl.fcntl(opened, fcntl.F_DUPFD_CLOEXEC, _HIGH_DESCRIPTOR)
+    os.close(opened)
     try:
-        with context:
-            yield Path(f"/proc/self/fd/{descriptor}")
+        yield Path(f"/proc/self/fd/{descriptor}")
     finally:
         os.close(descriptor)
 
@@ -158,7 +166,10 @@ def _digest(arrays: dict[str, np.ndarray]) -> str:
 
 
 def save(workdir: Path, checkpoint: Checkpoint, resumable: bool = True) -> None:
-    """Adds a checkpoint, and only then drops all but the two newest that can be resumed."""
+    """Adds a checkpoint, and only then drops all but the two newest that can be resumed.
+
+    All hosts must call it, and the first one writes.
+    """
     updates, folder = checkpoint.progress.updates, workdir.resolve() / "checkpoints"
     path = folder / f"{updates}{'' if resumable else _INTERRUPTED}"
     if broken := [name for name, x in checkpoint.arrays.items() if not np.isfinite(x).all()]:
@@ -176,14 +187,16 @@ def save(workdir: Path, checkpoint: Checkpoint, resumable: bool = True) -> None:
     }
     folder.mkdir(parents=True, exist_ok=True)
     try:
-        with _for_orbax(folder) as plain:
+        with _plain_name(folder) as plain:
             arrays = {"arrays": checkpoint.arrays}
             ocp.save_checkpointables(plain / path.name, arrays, overwrite=True, custom_metadata=run)
     except Exception as error:  # Orbax and TensorStore raise many kinds.
         raise InputError(f"cannot write {path}: {_explain(error, folder)}") from error
     finally:
-        for partial in folder.glob(f"*{_PARTIAL}*"):
+        for partial in () if jax.process_index() else folder.glob(f"*{_PARTIAL}*"):
             shutil.rmtree(partial, ignore_errors=True)
+    if jax.process_index():
+        return
     stored = [row for row in _stored(workdir) if os.access(row[2] / _METADATA, os.R_OK)]
     older = [other for number, usable, other in stored if usable and number < updates]
     for other in {other for *_, other in stored} - {path, *older[: 2 - resumable]}:
@@ -243,7 +256,7 @@ def _read(path: Path) -> Checkpoint:
                 Path(folder, name).read_bytes()
         if "arrays" not in names:
             raise FileNotFoundError("its arrays are missing")
-        with _for_orbax(path.parent) as plain:
+        with _alone(), _plain_name(path.parent) as plain:
             arrays: Any = ocp.load_checkpointables(plain / path.name)["arrays"]
         stored = Checkpoint(
             Config.from_json(run["config"]),

@@ -188,7 +188,7 @@ class Loop:
     def save(self, resumable: bool = True) -> None:
         """Writes each seed's checkpoint."""
         experiment, wall_time = self._experiment, time.monotonic() - self._started
-        for member in self._written:
+        for member in self._members:
             checkpoint = Checkpoint(
                 member.config,
                 experiment.agent.vocabulary,

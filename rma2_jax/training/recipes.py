@@ -5,6 +5,7 @@ from typing import Any
 from rma2_jax.errors import InputError
 from rma2_jax.tasks import TASKS
 from rma2_jax.training.config import Config
+from rma2_jax.training.methods import METHODS
 
 _THREE_PHASES = {
     "adapter_steps": 400_000,
@@ -16,6 +17,13 @@ _THREE_PHASES = {
     "final_learning_rate": 3e-5,
     "discount": 0.9,
     "acting_noise": 0.7,
+}
+_FAUCETS = {
+    **_THREE_PHASES,
+    "steps": 7_000_000,
+    "held_starts": 0.35,
+    "episode_steps": 70,
+    "latent_size": 32,
 }
 # Where a task and object set is better served by other values than the defaults of `Config`.
 # None stands for any set.
@@ -29,13 +37,10 @@ RECIPES: dict[tuple[str, str | None], dict[str, Any]] = {
         "scattered_starts": 0.15,
         "min_std": 0.12,
     },
-    ("faucet", None): {
-        **_THREE_PHASES,
-        "steps": 7_000_000,
-        "held_starts": 0.35,
-        "episode_steps": 70,
-        "latent_size": 32,
-    },
+    ("faucet", "faucets"): _FAUCETS,
+    # Real handles are heavy and have short levers. The reference solver's joint friction jams them
+    # unless they are pushed well, which the fast one never teaches.
+    ("faucet", None): {**_FAUCETS, "steps": 5_500_000, "final_share": 0.25, "focus": 0.5},
     ("rearrange", None): {
         "method": "dr",
         "goals": "self_play",
@@ -130,6 +135,8 @@ def resolve(**given: Any) -> Config:
         raise InputError("to train in ManiSkill2, give both --backend=maniskill2 and --env_id")
     if given.get("env_id"):
         settings = _STOCK_RECIPE
+    if (method := METHODS.get(chosen.get("method", ""))) and method.schedule == "adaptive":
+        settings = settings | {"focus": 0.0}  # ADR steers by success itself.
     if chosen.get("init"):  # That Bob has already learned positions.
         settings = settings | {"position_steps": 0}
     if family == "rearrange" and (count := chosen.get("num_objects", 1)) > 1:
