@@ -78,7 +78,7 @@ def test_a_task_may_import_its_neighbours_and_an_edit_of_either_is_noticed(
     (sizes := tmp_path / "my_sizes.py").write_text("RADIUS = 0.03")
     flags = f"--task_file={task}", f"--workdir={tmp_path}/run", *SHORT
     printed, before = call(train, *flags), snapshot(tmp_path / "run")
-    task.write_text(text.replace("A task of your own", "Mine") + "\n# A remark.\n")
+    task.write_text(text.replace("A task of your own", "Mine") + "\n# Note\ndef main(): 0\n")
     assert call(train, *flags) == printed
     for path, old, new in ((task, "0.6 * falloff", "0.7 * falloff"), (sizes, "0.03", "0.04")):
         path.write_text((good := path.read_text()).replace(old, new))

@@ -13,6 +13,8 @@ from rma2_jax.scene.object_sets import FAUCETS
 from rma2_jax.tasks import controller
 from rma2_jax.tasks.base import DEPLOYABLE_GROUPS, Options
 from rma2_jax.tasks.faucet import Faucet
+from rma2_jax.training.methods import METHODS
+from rma2_jax.training.recipes import resolve
 
 TCP = np.array(controller.tcp_frame(HOME).position)
 
@@ -157,3 +159,10 @@ def test_axis_angle_and_shape_are_in_no_deployable_group(task, sampler):
     )
     for group in a:
         assert np.array_equal(a[group], b[group]) == (group in DEPLOYABLE_GROUPS)
+
+
+def test_a_folder_of_faucets_ends_on_the_close_solver_under_every_method(tmp_path):
+    for method in METHODS:
+        config = resolve(task="faucet", objects=str(tmp_path), method=method)
+        assert (config.last_solver, config.focus) == ("close", 0.5 * (method != "adr"))
+    assert resolve(task="faucet").last_solver == "fast"

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import trimesh
-from test_solids import CUP, box, cup, flipped, interleaved, joined
+from test_solids import CUP, box, cup, flipped, interleaved, joined, with_faces
 
 from rma2_jax.bin import objects
 from rma2_jax.errors import InputError
@@ -17,6 +17,7 @@ BAR, CUBE = box(0.08, 0.03, 0.02), box(0.04)  # 48 g and 64 g
 LEFT, RIGHT = box(0.06, 0.03, 0.02, at=(-0.01, 0, 0)), box(0.02, 0.03, 0.02, at=(0.03, 0, 0))
 HALVES = BAR.submesh([range(6), range(6, 12)], repair=False)
 MUG, CLOUD = cup().apply_scale(0.01), trimesh.PointCloud(BAR.vertices)
+BALL = trimesh.creation.icosphere(1, 0.02)
 SHEET = BAR.submesh([[0]], repair=False)[0]
 Y_UP = BAR.copy().apply_transform(trimesh.transformations.rotation_matrix(-np.pi / 2, [1, 0, 0]))
 MILLIMETRES = BAR.copy().apply_scale(1000)
@@ -101,6 +102,22 @@ FOLDERS = {
     "numbered objects": (
         {"b.obj": BAR, "b_1.obj": CUBE, "b_2.obj": CUBE},
         {"b": 48, "b_1": 64, "b_2": 64},
+    ),
+    "loose materials": (
+        {"bar_red.obj": HALVES[0], "bar_blue.obj": HALVES[1], "c.obj": CUBE},
+        {"bar": 48, "c": 64},
+    ),
+    "materials that keep every vertex": (
+        {f"ball/{n}.obj": with_faces(BALL, half) for n, half in enumerate(np.split(BALL.faces, 2))},
+        {"ball": 1e6 * BALL.volume},
+    ),
+    "loose numbered parts": (
+        {"bar.obj": BAR, "bar_part_0.obj": LEFT, "bar_part_1.obj": RIGHT},
+        {"bar": 48},
+    ),
+    "variants": (
+        {"b.obj": CUBE, "b_1.obj": CUBE, "b_2.obj": box(0.02)},
+        {"b": 64, "b_1": 64, "b_2": 8},
     ),
     "numbers alone": ({"0.stl": CUBE, "1.stl": box(0.04, at=(0.01, 0, 0))}, {"0": 64, "1": 64}),
     "a model beside folders": ({"model.obj": LEFT, "a/model.obj": RIGHT}, {"model": 36, "a": 12}),
@@ -227,6 +244,7 @@ def test_a_thin_cup_is_light_and_hollow(tmp_path, monkeypatch):
 
 def test_the_formats_standard_is_followed_unless_another_file_shows_otherwise(tmp_path):
     files = {"a.glb": Y_UP, "b/collision.obj": BAR, "b/model.glb": BAR}
+    files |= {"c/m.glb": BAR, "c/m.urdf": urdf(BOX_TAG, mesh_tag("m.glb"))}
     for model in RIGID.load(write(tmp_path, files)):
         np.testing.assert_allclose(
             np.diag(model.geometry.inertia), np.diag(BAR.moment_inertia), 1e-4
@@ -256,6 +274,8 @@ def test_a_written_mass_is_not_scaled_and_maniskills_index_is_found_from_inside(
         ({"a.urdf": urdf(mesh_tag("gone.obj"))}, "gone.obj is missing"),
         ({"a.urdf": urdf(mesh_tag("a.dae"))}, "a.dae is none of"),
         ({"a.urdf": urdf(BOX_TAG, mesh_tag("m.stl")), "m.stl": MILLIMETRES}, "is drawn 80 m long"),
+        ({"a.obj": with_faces(BALL, BALL.faces[:30])}, "a.obj is truncated"),
+        ({"a.urdf": urdf(BOX_TAG, '<origin xyz="0 0 0.1"/>' + BOX_TAG)}, "outside its collision"),
         ({"a.ply": CLOUD}, "holds no mesh.*a.ply is a point cloud"),
     ],
 )
@@ -272,15 +292,18 @@ def test_too_many_files_are_refused(tmp_path, monkeypatch):
 
 def test_the_binary_shows_what_was_understood(tmp_path, call):
     files = FOLDERS["pieces"][0] | FOLDERS["loose in a category"][0]
-    folder = write(tmp_path / "set", files | {"bar/p.ply": CLOUD, "more.dae": ""})
+    folder = write(
+        tmp_path / "set", files | {"bar/p.ply": CLOUD, "more.dae": "", "w.csv": "name,Mass"}
+    )
     lines = call(objects, folder, "--object_scale=2", f"--json={tmp_path}/o.json").splitlines()
     assert lines[1].split()[:8] == ["bar", "16.0", "x", "6.0", "x", "4.0", "384", "2"]
-    assert lines[4:6] == [
+    assert lines[4:7] == [
         "skipped: bar/p.ply is a point cloud",
         "skipped: more.dae is of a format that is not read",
+        "skipped: w.csv may give masses, but only a URDF or an index.json is read for those",
     ]
-    assert "toys is read as a category" in lines[6]
-    assert lines[7:] == ["3 objects, 8 to 16 cm long, 384 to 512 g"]
+    assert "toys is read as a category" in lines[7]
+    assert lines[8:] == ["3 objects, 8 to 16 cm long, 384 to 512 g"]
     row = json.loads((tmp_path / "o.json").read_text())["cube"]
     assert (row["mass"], *row["size"], row["pieces"]) == pytest.approx((0.512, 0.08, 0.08, 0.08, 1))
     assert row["category"] == "toys" and row["files"] == [f"{folder}/toys/cube.stl"]

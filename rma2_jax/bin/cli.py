@@ -129,7 +129,8 @@ class Command:
             return
         sys.unraisablehook = _unless_orbax
         logging.getLogger("absl").setLevel(logging.CRITICAL)  # Orbax logs what it also raises.
-        logging.basicConfig(format="warning: %(message)s")
+        logging.basicConfig()  # Importing Orbax may have done so already.
+        logging.root.handlers[0].setFormatter(logging.Formatter("warning: %(message)s"))
         try:
             with signals.stoppable(), runtime.standard_numerics():
                 self._prepare()

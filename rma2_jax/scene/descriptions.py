@@ -14,9 +14,10 @@ import trimesh
 from scipy.spatial import ConvexHull
 from trimesh.graph import connected_component_labels
 
+from rma2_jax.errors import InputError
 from rma2_jax.scene import gltf, shells
 from rma2_jax.scene.decompose import given_pieces
-from rma2_jax.scene.meshes import PointCloudError, is_flat, read_mesh
+from rma2_jax.scene.meshes import FRAGMENT, PointCloudError, is_flat, read_mesh
 from rma2_jax.scene.readings import Fit, Reading
 from rma2_jax.scene.solids import Solid
 from rma2_jax.scene.sources import MESH_SUFFIXES
@@ -68,6 +69,8 @@ def compare(files: Sequence[Path], collision: Sequence[Path]) -> Reading:
     for part in _sewn(meshes):
         if is_flat(part.points):
             skipped |= dict.fromkeys(part.meshes, "is flat")
+        elif len(part.meshes) == 1 and meshes[part.path].metadata.get(FRAGMENT):
+            raise InputError(f"{part.path} is truncated: it has no faces for many of its vertices")
         else:
             parts.append(part)
     if len(parts) <= 1:
@@ -84,6 +87,8 @@ def compare(files: Sequence[Path], collision: Sequence[Path]) -> Reading:
     for path in meshes.keys() - {*skipped, *_files(drawn + pieces)}:
         skipped[path] = f"repeats {drawn[0].path.name}"
     fit = Fit.MISMATCHED if misfits else Fit.TWINS if _are_twins(drawings) else _fit(drawn)
+    if fit == Fit.ONE and any(_fit(drawing) == Fit.CENTRED for drawing in drawings):
+        fit = Fit.CENTRED  # What seemed to be its pieces are objects of their own.
     return Reading(_files(drawn), _files(pieces), skipped, z_up, fit, bool(_num_pieces(drawn)))
 
 

@@ -13,6 +13,7 @@ from rma2_jax.scene.walking import check_count, unique_names, walk
 
 _UNREAD = {".dae", ".fbx", ".off", ".3mf", ".step", ".stp", ".usd", ".usda", ".usdz", ".blend"}
 _UNREAD |= {".pcd", ".xyz", ".sdf", ".xml", ".xacro"}
+_TABLES = (".json", ".csv", ".tsv", ".yaml", ".yml", ".toml")
 # A folder with more subfolders, more files that are not marked as pieces, or more bytes is a
 # category, and its meshes are not compared.
 _MAX_PARTS, _MAX_PART_FILES, _MAX_PART_BYTES = 8, 300, 1e9
@@ -25,6 +26,17 @@ def is_index(path: Path) -> bool:
 
 def _is_mesh(path: Path) -> bool:
     return path.suffix.lower() in MESH_SUFFIXES
+
+
+def _why_unread(path: Path) -> str:
+    """Nothing, unless the user may have expected the file to count."""
+    if (suffix := path.suffix.lower()) in _UNREAD:
+        return "is of a format that is not read"
+    if suffix in _TABLES and path.is_file() and not path.name.startswith("info_pick"):
+        with path.open("rb") as file:
+            if b"mass" in path.name.encode(errors="replace") + file.read(10_000).lower():
+                return "may give masses, but only a URDF or an index.json is read for those"
+    return ""
 
 
 def _may_be_one(files: list[Path], folder: Path) -> bool:
@@ -52,14 +64,9 @@ class Survey:
     def __init__(self, root: Path, reader: Reader) -> None:
         self._root, self._reader = root, reader
         self._found: list[tuple[Path, Source]] = []  # with the path that each is named after
-        self.skipped: dict[Path, str] = {}
         self.doubts: list[str] = []  # How what could be read in two ways was read.
         listed = walk(root)
-        self.skipped = {
-            path: "is of a format that is not read"
-            for path in listed
-            if path.suffix.lower() in _UNREAD
-        }
+        self.skipped = {path: why for path in listed if (why := _why_unread(path))}
         files = [path for path in listed if _is_mesh(path) or path.suffix.lower() == ".urdf"]
         self._search(files, [p.parent for p in listed if p.match("info_pick*.json")])
         for index in filter(is_index, listed):
@@ -117,6 +124,7 @@ class Survey:
 
         groups = collections.defaultdict(list)
         loose = [path for path in own if _is_mesh(path) and path.resolve() not in used]
+        loose = self._less_split_surfaces(folder, loose)
         names = {naming.subject(path.stem) for path in loose}
         for path in loose:
             subject, series = naming.subject(path.stem), naming.unnumbered(path.stem)
@@ -129,6 +137,19 @@ class Survey:
             groups = collections.defaultdict(list, {k: v + unnamed for k, v in groups.items()})
         for subject, group in groups.items():
             self._loose(folder, subject, group)
+
+    def _less_split_surfaces(self, folder: Path, loose: list[Path]) -> list[Path]:
+        """Adds each surface that is split among a series of files, and returns the other files."""
+        groups, taken = collections.defaultdict(list), set()
+        for path in loose:
+            groups[naming.series(path.stem)].append(path)
+        for series, files in groups.items():
+            if series and 1 < len(files) <= 2 * _MAX_PARTS and _may_be_one(files, folder):
+                reading = self._reader.read(files, folder, marks=False)
+                if reading.fit == Fit.ONE and reading.drawn == sorted(files):
+                    self._add(folder / series, reading)
+                    taken |= set(files)
+        return [path for path in loose if path not in taken]
 
     def _loose(self, folder: Path, subject: str, files: list[Path]) -> None:
         """Files of one name are one object, unless their shapes differ."""
@@ -235,9 +256,8 @@ class Survey:
         folder, by_name = index.parent, collections.defaultdict[str, list[Path]](list)
         for path in files:
             first, *rest = path.relative_to(folder).with_suffix("").parts
-            by_name[rest[0] if rest and (first == "models" or "egad_" in first) else first] += [
-                path
-            ]
+            is_holder = rest and (first == "models" or first.startswith("egad_"))
+            by_name[rest[0] if is_holder else first].append(path)
         entries = indexes.read_index(index)
         check_count(folder, len(entries))
         for name, entry in entries.items():
@@ -268,8 +288,13 @@ class Survey:
                 if name := next((name for name in names if name in entries), None):
                     self._found[i] = place, entries[name].apply(source)
                     unused.discard(name)
+        if entries:
+            self.skipped.pop(index, None)
         if unused:
-            raise InputError(f"{index} lists {min(unused)}, but no object has that name")
+            unknown = f"{index} lists {min(unused)}, but no object has that name"
+            if len(unused) == len(entries):
+                raise InputError(unknown)
+            self.doubts.append(unknown)
 
     def _add(self, place: Path, reading: Reading) -> None:
         self.skipped |= reading.skipped

@@ -12,6 +12,8 @@ from rma2_jax.scene import gltf
 from rma2_jax.scene.sources import read_bytes
 
 MAX_FACES = 2_000_000
+# In a mesh's metadata: it lacks faces for many of its vertices, which other files may have.
+FRAGMENT = "fragment"
 
 
 class PointCloudError(InputError):
@@ -96,6 +98,7 @@ def _ends_early(kind: str, data: bytes, mesh: trimesh.Trimesh) -> bool:
         # OBJ declares no counts. Open scans are ordinary, but they use nearly all their vertices.
         faces = re.findall(rb"(?m)^f\s(.*)", data)
         used = set(re.findall(rb"\s(\d+)", b" " + b" ".join(faces)))
-        listed = len(re.findall(rb"(?m)^v\s", data))
-        return bool(faces) and (len(faces[-1].split()) < 3 or 0 < len(used) < 0.9 * listed)
+        mesh.metadata[FRAGMENT] = 0 < len(used) < 0.9 * len(re.findall(rb"(?m)^v\s", data))
+        is_cut = mesh.metadata[FRAGMENT] and not data.endswith(b"\n")
+        return bool(faces) and (len(faces[-1].split()) < 3 or is_cut)
     return False

@@ -34,8 +34,13 @@ def subject(name: str) -> str:
 
 
 def unnumbered(name: str) -> str:
-    """The subject, without a number at its end."""
-    return re.sub(r"_?\d+$", "", subject(name))
+    """The subject, without a number or a part's number at its end."""
+    return re.sub(rf"(_{_PART})?_?\d+$", "", subject(name))
+
+
+def series(name: str) -> str:
+    """The subject, without its last word or number: `mug` of `mug_red` and of `mug2`."""
+    return re.sub(r"_[^_]+$|\d+$", "", subject(name))
 
 
 def category(name: str) -> str:

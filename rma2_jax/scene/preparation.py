@@ -65,4 +65,7 @@ def prepare(source: Source) -> Geometry:
         pieces += decompose.convex_pieces(
             solid if is_same else Solid(find_shells(_meshes(source, scale)))
         )
+    planes = ConvexHull(np.vstack(pieces)).equations
+    if (planes @ np.append(mass.centre, 1)).max() >= 0 and not source.is_link:
+        raise InputError(f"{_label(source)} has its centre of mass outside its collision shapes")
     return build_geometry(pieces, mass, source.tilt, graspable=not source.is_link)

@@ -13,7 +13,7 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from rma2_jax.errors import InputError
-from rma2_jax.scene import shapes
+from rma2_jax.scene import gltf, shapes
 from rma2_jax.scene.sources import MESH_SUFFIXES, Source, read_bytes
 
 _MAX_LINKS = 64  # PhysX's limit
@@ -125,7 +125,9 @@ def _solid(links: list[Link], kinds: tuple[str, str], urdf: Path) -> Source:
             one_scale = len(geometry.get("scale", "").split()) == 1
             scale = numbers(geometry, "scale", "1" if one_scale else "1 1 1") * np.ones(3)
             files.append(_locate(geometry.attrib["filename"], urdf))
-            frames.append(frame @ np.diag([*scale, 1]))
+            # A URDF places a file's own coordinates, whichever way its format calls up.
+            undo = gltf.Y_UP_TO_Z_UP.T if files[-1].suffix.lower() in gltf.SUFFIXES else np.eye(4)
+            frames.append(frame @ np.diag([*scale, 1]) @ undo)
     return Source("", "", files, pieces, frames=frames)
 
 

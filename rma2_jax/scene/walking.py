@@ -25,7 +25,7 @@ def walk(folder: Path) -> list[Path]:
         seen.add(real)
         with os.scandir(current) as listing:
             entries = sorted(listing, key=lambda entry: entry.name)
-        for entry in (e for e in entries if not e.name.startswith((".", "__MACOSX"))):
+        for entry in (e for e in entries if not e.name.startswith((".", "__MACOSX", "lost+found"))):
             path = current / entry.name
             if entry.is_symlink() and not path.exists() and not path.suffix:
                 raise InputError(f"{path} is a broken link")

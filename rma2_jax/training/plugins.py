@@ -54,6 +54,9 @@ def _digest() -> str:
         tree = ast.parse(path.read_bytes())
         last = frame.f_lineno if path == root and is_script else math.inf
         tree.body = [n for n in tree.body if n.lineno <= last and not _is_main_block(n)]
+        if path == root:  # A script's `main` may change freely.
+            used = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
+            tree.body = [node for node in tree.body if not _is_unused(node, used)]
         for node in ast.walk(tree):
             if isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef):
                 node.body = node.body[ast.get_docstring(node) is not None :]
@@ -65,6 +68,13 @@ def _digest() -> str:
 def _is_main_block(node: ast.stmt) -> bool:
     is_main = isinstance(node, ast.If) and ast.unparse(node.test) == "__name__ == '__main__'"
     return is_main and "register_task" not in ast.unparse(node)
+
+
+def _is_unused(node: ast.stmt, used: set[str]) -> bool:
+    """Whether it is a function that nothing names, and that defines no class."""
+    if not isinstance(node, ast.FunctionDef) or node.name in used:
+        return False
+    return not any(isinstance(inner, ast.ClassDef) for inner in ast.walk(node))
 
 
 def _imported(node: ast.AST, path: Path, folder: Path) -> list[Path]:
