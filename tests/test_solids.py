@@ -103,6 +103,11 @@ def test_centre_and_inertia_of_a_hollow_box_and_of_an_overlap():
     np.testing.assert_allclose(long.inertia, np.diag([8, 13, 13]), atol=0.02)
 
 
+def test_a_cube_has_its_own_axes_exactly():
+    _, centre, inertia = Solid(find_shells([box(0.04)])).mass_properties()
+    assert not centre.any() and (inertia == inertia[0, 0] * np.eye(3)).all()
+
+
 @pytest.mark.parametrize(
     ("name", "count"),
     [

@@ -124,7 +124,9 @@ class Solid:
         mean, volume = moments[3, :3] / size, size * np.linalg.det(back)
         spread = volume * back.T @ (moments[:3, :3] / size - np.outer(mean, mean)) @ back
         centre = (mean - _OFFSET) @ back + self._middle
-        return MassProperties(volume, centre, np.trace(spread) * np.eye(3) - spread)
+        inertia, unit = np.trace(spread) * np.eye(3) - spread, np.trace(spread) or 1.0
+        # Rounding errors would otherwise choose the principal axes of a symmetric solid.
+        return MassProperties(volume, centre.round(12) + 0.0, (inertia / unit).round(12) * unit)
 
     @property
     def outer_faces(self) -> tuple[np.ndarray, np.ndarray]:
