@@ -15,6 +15,7 @@ from rma2_jax.scene.episode import Bodies, Episode, Noise, unpack_state
 from rma2_jax.scene.object_sets import RIGID
 from rma2_jax.sim.protocol import SOLVERS, Setup
 from rma2_jax.sim.vector_env import VectorEnv
+from rma2_jax.training import runtime
 
 # The tests spend most of their time compiling, which these settings make up to three times quicker.
 os.environ["XLA_FLAGS"] = "--xla_cpu_use_fusion_emitters=false --xla_backend_optimization_level=1"
@@ -41,10 +42,9 @@ def pytest_collection_modifyitems(items):
 def _private_cache(tmp_path_factory):
     folder = tmp_path_factory.getbasetemp()  # The processes of pytest-xdist share its parent.
     cache = (folder.parent if "PYTEST_XDIST_WORKER" in os.environ else folder) / "cache"
-    jax.config.update("jax_compilation_cache_dir", str(cache / "programs"))
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("RMA2_CACHE", str(cache))
+        runtime.keep_programs()  # The binaries that the tests start use the same folder.
         # Everything must work with no display and no Vulkan driver.
         patch.delenv("DISPLAY", raising=False)
         patch.setenv("VK_ICD_FILENAMES", str(cache / "none.json"))
