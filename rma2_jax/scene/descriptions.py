@@ -127,9 +127,12 @@ def _sewn(meshes: Meshes) -> list[_Part]:
     """Files of one folder and format are one surface if their open edges meet from either side."""
     parts = []
     for paths in _grouped(list(meshes), lambda path: (path.parent, path.suffix.lower())):
+        if len(paths) == 1:
+            parts.append(_Part({paths[0]: meshes[paths[0]]}))
+            continue
         links, owners = [(i, i) for i in range(len(paths))], dict[tuple[int, int], int]()
         vertices, each = shells.weld([meshes[path] for path in paths])
-        for i, faces in enumerate(each if each[1:] else ()):
+        for i, faces in enumerate(each):
             for start, end in shells.open_edges(vertices, faces).tolist():
                 links.append((i, owners.get((end, start), i)))
                 owners[start, end] = i

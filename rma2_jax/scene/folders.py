@@ -299,7 +299,7 @@ class Survey:
     def _add(self, place: Path, reading: Reading) -> None:
         self.skipped |= reading.skipped
         if reading.drawn:
-            self._found.append((place, reading.source("", "")))
+            self._found.append((place, reading.source()))
 
     def _named(self) -> list[Source]:
         """A loose file whose name a folder has too is called by its file's name."""

@@ -36,13 +36,13 @@ class Reading(NamedTuple):
     fit: Fit
     is_convex: bool = False  # It is drawn in several files, as convex pieces.
 
-    def source(self, name: str, category: str) -> Source:
-        """The object at scale 1 and the usual density."""
+    def source(self) -> Source:
+        """The object with no name, at scale 1 and the usual density."""
 
         def solid(files: list[Path], drawn: Source | None = None) -> Source:
             undo = [self.z_up and path.suffix.lower() in gltf.SUFFIXES for path in files]
             frames = [gltf.Y_UP_TO_Z_UP.T if turn else np.eye(4) for turn in undo] * any(undo)
-            return Source(name, category, files, frames=frames, drawn=drawn)
+            return Source("", "", files, frames=frames, drawn=drawn)
 
         return solid(self.pieces, None if self.drawn == self.pieces else solid(self.drawn))
 

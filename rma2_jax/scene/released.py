@@ -60,7 +60,7 @@ def load_released(folder: Path, scale: float, digest: str) -> list[ObjectModel] 
         return None
     reader, read = Reader(), []
     for old in sources:
-        new = reader.read(old.files, folder, marks=False).source(old.name, old.category)
+        new = reader.read(old.files, folder, marks=False).source()
         drawn = old.drawn or new.drawn
         read.append(dataclasses.replace(old, files=new.files, frames=new.frames, drawn=drawn))
     models = load_models(read)

@@ -20,14 +20,10 @@ class Shells(NamedTuple):
     labels: np.ndarray  # [F] the shell of each face, counted from 0
     hidden: np.ndarray  # [F] The face only spans a crack, and its neighbour's cancels it.
 
-    def total(self, values: np.ndarray) -> np.ndarray:
-        """The sum over each shell of the faces' values [F, ...]."""
-        return _total(self.labels, values)
-
     @property
     def oriented(self) -> np.ndarray:
         """Whether each shell's faces agree on which side is out."""
-        return self.total(_boundaries(self.faces)) == 0
+        return _total(self.labels, _boundaries(self.faces)) == 0
 
     @property
     def volumes(self) -> np.ndarray:

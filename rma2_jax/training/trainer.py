@@ -77,8 +77,8 @@ def _train(
         origin = next(filter(None, (*resumed.values(), teacher)), None)
         inventory = config.read_objects(digest=origin.objects_digest if origin else "")
         for workdir, stored in resumed.items():
-            if origin := stored or teacher:
-                _check_unchanged(origin, inventory.models)
+            if earlier := stored or teacher:
+                _check_unchanged(earlier, inventory.models)
             if stored and teacher and not _same_teacher(stored, teacher):
                 raise InputError(
                     f"{workdir} holds a run with another teacher; choose another --workdir"
