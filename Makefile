@@ -10,8 +10,9 @@ STOCK_PYTHON = "$$($(BIN)/python -c 'from rma2_jax.sim.maniskill import interpre
 demo: $(READY)
 	$(BIN)/rma2-train --workdir=runs/demo --task=pick --objects=cube
 
+# The tests start many interpreters, each of which would compile every library anew.
 test: $(READY)
-	$(BIN)/pytest --numprocesses=2 --dist=loadfile --no-loadscope-reorder
+	env -u PYTHONDONTWRITEBYTECODE $(BIN)/pytest --numprocesses=2 --dist=loadfile --no-loadscope-reorder
 
 lint: $(READY)
 	$(BIN)/ruff check .

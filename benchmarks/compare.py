@@ -18,7 +18,7 @@ import report
 import scaling
 import throughput
 
-from rma2_jax.training.workdir import write_json
+from rma2_jax.runs.workdir import write_json
 
 
 def main() -> None:

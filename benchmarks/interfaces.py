@@ -17,7 +17,7 @@ import processes
 
 import rma2_jax
 import rma2_jax.gym
-from rma2_jax.training.intervals import wilson_interval
+from rma2_jax.evaluation.intervals import wilson_interval
 
 _ENVS, _ROUNDS, _HORIZON = 200, 5, 200
 

@@ -18,7 +18,7 @@ from pathlib import Path
 import processes
 import psutil
 
-from rma2_jax.training import records
+from rma2_jax.runs import records
 
 # With checkpoints this close, many saves can be hit.
 _KINDS = ("worker", "worker", "trainer", "trainer during a save", "trainer by SIGTERM")

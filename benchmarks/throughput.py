@@ -13,18 +13,17 @@ from pathlib import Path
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import processes
 
+from rma2_jax.agents.agent import Decision
+from rma2_jax.rollout.actor import Actor
+from rma2_jax.rollout.collector import Collector
+from rma2_jax.rollout.timer import Timer
+from rma2_jax.runs import checkpoints
 from rma2_jax.sim import world
-from rma2_jax.training import checkpoints
-from rma2_jax.training.agent import Decision
+from rma2_jax.training.config import Config
 from rma2_jax.training.experiment import Experiment
-from rma2_jax.training.rollout import Collector
-from rma2_jax.training.ticks import Ticker
-from rma2_jax.training.timer import Timer
-from rma2_jax.training.trainer import phases_of
 
 _ROUNDS = 3
 _PEER_WORKERS = (2, 8, 16, 32, 50)
@@ -47,8 +46,8 @@ _OURS = {
 class _RandomAgent:
     """Uniform actions, with no network."""
 
-    def empty_history(self, example: Any) -> jax.Array:
-        return jnp.zeros((len(example["agent"]), 0))
+    def history_shape(self, _: Any) -> tuple[int]:
+        return (0,)
 
     def act(self, _: Any, seen: Any, history: Any, last: Any, key: Any, *__: Any) -> Decision:
         output = jax.random.uniform(key, last.shape, minval=-1)
@@ -57,15 +56,19 @@ class _RandomAgent:
 
 def _simulator_rates(workdir: Path) -> dict[str, int]:
     """Each phase's physics, camera, controller, observations and rewards, under random actions."""
-    run = checkpoints.require(workdir)
-    experiment = Experiment(run.config, run.config.read_objects().models, run.vocabulary, 0)
+    config = Config.of(checkpoints.require(workdir).settings)
     rng, rates = np.random.default_rng(0), {}
-    for phase in phases_of(experiment, 0):
-        plan = dataclasses.replace(
-            phase.plan, keep=lambda _, sight: sight.observation, looks_ahead=False
+    for phase in Experiment(config, config.env.read_objects().models).phases(0):
+        depth = phase.agent.method.sees_depth(phase.rollout.latent)
+        rollout = dataclasses.replace(
+            phase.rollout, keep=lambda _, step, *__: step.observation, looks_ahead=False
         )
-        with experiment.open_env(run.config.num_envs, plan.latent, run.config.solver) as env:
-            collector = Collector(env, Ticker(experiment.rig, _RandomAgent(), plan), phase.source)
+        with phase.env.open(
+            2, config.phases.num_envs // 2, 0, depth, config.phases.solver
+        ) as simulator:
+            collector = Collector(
+                simulator, Actor(phase.env, _RandomAgent(), rollout), phase.source
+            )
             collector.collect(None, 5, rng, phase.steps, Timer())
             steps, start = 0, time.perf_counter()
             while (seconds := time.perf_counter() - start) < _ALONE_SECONDS:

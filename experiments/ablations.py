@@ -10,8 +10,8 @@ import json
 from pathlib import Path
 
 import rma2_jax
-from rma2_jax.training import workdir
-from rma2_jax.training.intervals import pooled, wilson_interval
+from rma2_jax.evaluation.intervals import pooled, wilson_interval
+from rma2_jax.runs import workdir
 
 VARIANTS = {
     "self_play": {},

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from rma2_jax.training import checkpoints, records, workdir
+from rma2_jax.runs import checkpoints, records, workdir
 
 _ROWS = 100  # of each phase
 
@@ -36,7 +36,7 @@ def main(run: str, name: str) -> None:
     checkpoints.save(target, checkpoint.for_acting())
     for marker in target.rglob("commit_success.txt"):  # Orbax notes the absolute path in these.
         marker.write_text("")
-    workdir.write_config(target, checkpoint.config)
+    workdir.write_config(target, checkpoint.settings)
     (target / records.METRICS_FILE).write_text(thin(records.read_metrics(Path(run))))
     shutil.copy(Path(run) / records.EVAL_FILE, target)
 

@@ -6,7 +6,7 @@ import numpy as np
 
 import rma2_jax
 from rma2_jax.scene.episode import Bodies
-from rma2_jax.tasks import controller, frames, gripper
+from rma2_jax.tasks import frames, gripper
 from rma2_jax.tasks.base import Markers, Task, falloff, pay
 
 HOME = np.array([0, 0.55, 0, -2.05, 0, 2.6, 0.785, 0, 0])  # The shut fingers point down.
@@ -35,15 +35,20 @@ class Push(Task):
         spot = position + 0.1 * jnp.array([jnp.cos(heading / 2), jnp.sin(heading / 2), 0])
         return physics.episode(seed, jnp.array(HOME), jax.tree.map(lambda x: x[None], body), spot)
 
-    def observe(self, episode, state):
-        """The policy may see `agent`, `object` and `goal`. The adapter infers `privileged`."""
-        tcp, bodies = controller.tcp_frame(state.joints), episode.bodies
-        seen = state.body_poses[0, :3] + episode.noise.position
+    def observe_sensors(self, sensors, goal):
+        """What the policy sees. It can depend on nothing that a real robot would lack."""
+        tcp, seen = self.tcp(sensors), sensors.body_positions[0]
         return {
-            "agent": gripper.agent_features(state, episode.noise),
+            "agent": gripper.proprioception(sensors, self.robot),
             "object": gripper.offset_features(tcp, seen - tcp.position),
-            "goal": gripper.offset_features(tcp, episode.goal - seen),
-            "privileged": jnp.hstack([bodies.scale[0, 0], bodies.friction, self.masses(episode)]),
+            "goal": gripper.offset_features(tcp, goal - seen),
+        }
+
+    def observe(self, episode, state):
+        """What only the teacher is told, and the adapter learns to infer."""
+        bodies = episode.bodies
+        return {
+            "privileged": jnp.hstack([bodies.scale[0, 0], bodies.friction, self.masses(episode)])
         }
 
     def success(self, episode, state):
@@ -51,7 +56,7 @@ class Push(Task):
 
     def rewards(self, episode, state):
         """Named terms, each of which is logged. `pay` puts 1 in their place on success."""
-        tcp, position = controller.tcp_frame(state.joints), state.body_poses[0, :3]
+        tcp, position = self.tcp(state), state.body_poses[0, :3]
         way = episode.goal - position
         behind = position - 0.03 * way / frames.norm(way)
         terms = {

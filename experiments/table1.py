@@ -14,10 +14,10 @@ from pathlib import Path
 
 import tables
 
+from rma2_jax.agents.methods import METHODS
 from rma2_jax.errors import Rma2Error
-from rma2_jax.training import config, recipes
-from rma2_jax.training.methods import METHODS
-from rma2_jax.training.workdir import write_json
+from rma2_jax.runs.workdir import write_json
+from rma2_jax.training.config import Config, resolve
 
 _TASKS = ("ycb", "faucet", "peg")
 _PHASES = ("steps", "adapter_steps", "tuning_steps")
@@ -28,9 +28,9 @@ def _run(binary: str, *flags: str) -> None:
         sys.exit(status)
 
 
-def budget_flags(recipe: config.Config, method: str, total: int) -> list[str]:
+def budget_flags(recipe: Config, method: str, total: int) -> list[str]:
     """A method with an adapter divides the steps as its recipe does. Others have one phase."""
-    shares = [getattr(recipe, name) for name in _PHASES] if METHODS[method].adapter else [1]
+    shares = [recipe.flags[name] for name in _PHASES] if METHODS[method].adapter else [1]
     steps = [round(total * share / sum(shares)) for share in shares]
     return [f"--{name}={count}" for name, count in zip(_PHASES, steps, strict=False)]
 
@@ -41,10 +41,10 @@ class Table:
     def __init__(self, args: argparse.Namespace, extra: list[str]) -> None:
         self._args, self._extra = args, extra
 
-    def _recipe(self, task: str) -> config.Config:
+    def _recipe(self, task: str) -> Config:
         if task == "ycb":
-            return recipes.resolve(task="pick", objects=self._args.ycb)
-        return recipes.resolve(task=task)
+            return resolve(task="pick", objects=self._args.ycb)
+        return resolve(task=task)
 
     def _train(self, task: str, method: str, seed: int) -> Path:
         """The folder of a finished run. `oracle` and `no_va` share the teacher of `rma2`."""
@@ -57,7 +57,7 @@ class Table:
             _run("adapt", *flags, f"--teacher={self._train(task, 'rma2', seed)}")
             return folder
         recipe = self._recipe(task)
-        flags += f"--task={recipe.task}", f"--objects={recipe.objects}", f"--seed={seed}"
+        flags += f"--task={recipe.env.task}", f"--objects={recipe.env.objects}", f"--seed={seed}"
         _run("train", *flags, *budget_flags(recipe, method, args.steps), *self._extra)
         return folder
 
@@ -66,7 +66,7 @@ class Table:
         args, folder = self._args, None
         columns = {task: []} | ({"egad": [f"--objects={args.egad}"]} if task == "ycb" else {})
         rows = {method: ["--oracle"] * (method == "oracle")}
-        if method == "rma2" and self._recipe(task).tunes:
+        if method == "rma2" and self._recipe(task).phases.tuning_steps:
             rows[tables.UNTUNED] = ["--phase=2"]
         for column, objects in columns.items():
             for row, policy in rows.items():

@@ -12,9 +12,9 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
+from rma2_jax.evaluation.intervals import pooled, wilson_interval
 from rma2_jax.reporting.figures import draw_egad, egad_grid
 from rma2_jax.reporting.tables import by_object
-from rma2_jax.training.intervals import pooled, wilson_interval
 
 BUDGET_FILE = "budget.json"
 UNTUNED = "rma2_before_phase_3"

@@ -1,6 +1,5 @@
 """The Python API. Keyword arguments are the flags of the binary that does the same job."""
 
-import dataclasses
 import itertools
 import os
 from pathlib import Path
@@ -8,28 +7,22 @@ from typing import Any
 
 import numpy as np
 
-from rma2_jax import gym
+from rma2_jax import gym, runtime
 from rma2_jax.deployment import export
 from rma2_jax.deployment.policy import Policy
 from rma2_jax.errors import InputError
+from rma2_jax.evaluation import evaluator, recording
+from rma2_jax.evaluation.intervals import wilson_interval
+from rma2_jax.evaluation.recording import Recording
+from rma2_jax.evaluation.setup import EvalSetup
+from rma2_jax.runs import checkpoints, records
+from rma2_jax.settings import fields_of
+from rma2_jax.tasks import lookup, plugins
 from rma2_jax.tasks.base import Task
-from rma2_jax.training import (
-    checkpoints,
-    evaluation,
-    plugins,
-    recipes,
-    recording,
-    records,
-    runtime,
-    trainer,
-)
-from rma2_jax.training.config import Config, EvalConfig
-from rma2_jax.training.recording import Recording
-from rma2_jax.training.settings import checked
-from rma2_jax.training.trial import Trial
+from rma2_jax.training import config, trainer
 from rma2_jax.viewing import video
 
-__all__ = ["InputError", "Policy", "Run", "load", "register_task", "train"]
+__all__ = ["InputError", "Policy", "Run", "load", "register_task", "train", "wilson_interval"]
 
 Location = str | os.PathLike[str]
 
@@ -39,7 +32,7 @@ class Run:
 
     def __init__(self, path: Path) -> None:
         self.path = path.resolve()
-        checkpoints.require(path)
+        lookup(checkpoints.require(path).settings["task"])
         runtime.keep_programs()
 
     def __repr__(self) -> str:
@@ -48,7 +41,7 @@ class Run:
     @property
     def flags(self) -> dict[str, Any]:
         """Every setting."""
-        return dataclasses.asdict(checkpoints.require(self.path).config)
+        return dict(checkpoints.require(self.path).settings)
 
     @property
     def parameters(self) -> dict[str, np.ndarray]:
@@ -73,32 +66,26 @@ class Run:
     @runtime.standard_numerics()
     def evaluate(self, episodes: int = 1000, **settings: Any) -> dict[str, Any]:
         """What `rma2-eval --json` writes."""
-        return evaluation.evaluate(self.path, _world(settings, episodes))
+        return evaluator.evaluate(self.path, settings | {"episodes": episodes})
 
     @runtime.standard_numerics()
     def rollout(
         self, episodes: int = 1, *, reweigh: tuple[int, float] | None = None, **settings: Any
     ) -> list[Recording]:
         """Test episodes, as arrays. `reweigh` is a step, and what then multiplies the masses."""
-        trial = Trial(self.path, _world(settings, episodes))
-        return list(recording.record(trial, episodes, reweigh))
+        setup = EvalSetup(self.path, settings | {"episodes": episodes})
+        return list(recording.record(setup, episodes, reweigh))
 
     @runtime.standard_numerics()
     def games(self, count: int = 1, **settings: Any) -> list[tuple[Recording, Recording]]:
         """Under self-play: turns of Alice's that set a valid goal, each with Bob's try at it."""
-        trial = Trial(self.path, _world(settings, count), self_play=True)
-        return list(itertools.islice(recording.games(trial, count), count))
+        setup = EvalSetup(self.path, settings | {"episodes": count}, self_play=True)
+        return list(itertools.islice(recording.games(setup, count), count))
 
     @runtime.standard_numerics()
     def render(self, out: Location, **settings: Any) -> Path:
         """Writes an MP4 or a GIF, as `rma2-render` does, and returns its path."""
-        own = {k: settings.pop(k) for k in video.VideoConfig.__dataclass_fields__ if k in settings}
-        video.render(
-            self.path,
-            path := Path(out).expanduser(),
-            video.VideoConfig(**checked(video.VideoConfig, own)),
-            _world(settings),
-        )
+        video.render(self.path, path := Path(out).expanduser(), settings)
         return path
 
     def policy(self, seed: int = 0, acting_noise: float | None = None) -> Policy:
@@ -106,14 +93,12 @@ class Run:
         return Policy(self.path, seed, acting_noise)
 
     @runtime.standard_numerics()
-    def export(self, out: Location, num_objects: int | None = None) -> Path:
+    def export(self, out: Location, num_objects: int | None = None, **settings: Any) -> Path:
         """Writes the deployed policy as ONNX, as `rma2-export` does, and returns its path."""
-        export.write(self.path, path := Path(out).expanduser(), num_objects)
+        export.write(
+            self.path, path := Path(out).expanduser(), settings | {"num_objects": num_objects}
+        )
         return path
-
-
-def _world(settings: dict[str, Any], episodes: int = 1) -> EvalConfig:
-    return EvalConfig(**checked(EvalConfig, settings | {"episodes": episodes}))
 
 
 def load(run: Location) -> Run:
@@ -123,7 +108,7 @@ def load(run: Location) -> Run:
 
 def register_task(name: str, task: type[Task], **defaults: Any) -> None:
     """Makes `task` available as `--task=NAME` and to Gymnasium. `defaults` are for training."""
-    plugins.register_task(name, task, defaults)
+    plugins.register_task(name, task, defaults, fields_of(*config.GROUPS))
     gym.register(name)
 
 
@@ -131,6 +116,6 @@ def register_task(name: str, task: type[Task], **defaults: Any) -> None:
 def train(workdir: Location, num_workers: int = 0, **settings: Any) -> Run:
     """Trains or resumes, as `rma2-train` does."""
     runtime.keep_programs()
-    config = recipes.resolve(**checked(Config, settings))
-    trainer.train(Path(workdir).expanduser(), config, trainer.Means(num_workers))
+    resources = trainer.Resources(num_workers)
+    trainer.train(Path(workdir).expanduser(), config.resolve(**settings), resources)
     return load(workdir)

@@ -12,30 +12,22 @@ from gymnasium import spaces
 from gymnasium.vector.utils import batch_space
 from jax import Array
 
+from rma2_jax import runtime
+from rma2_jax.envs.advance import LARGEST, NEVER, EnvState, Finite, Limits, advance, control
+from rma2_jax.envs.group import EnvGroup
 from rma2_jax.errors import InputError, check_choice
+from rma2_jax.evaluation.config import EvalWorld, eval_fields
 from rma2_jax.goals.fixed import FixedGoals, Stream
-from rma2_jax.scene.episode import Episode, unpack_state
+from rma2_jax.scene.episode import Episode
+from rma2_jax.settings import checked
 from rma2_jax.sim.protocol import SOLVERS
-from rma2_jax.tasks import TASKS
+from rma2_jax.tasks import TASKS, task_fields
 from rma2_jax.tasks.base import DEPLOYABLE_GROUPS, Assistance
-from rma2_jax.training import recipes, runtime, trial
-from rma2_jax.training.config import Config, EvalConfig
-from rma2_jax.training.rigs import SapienRig
-from rma2_jax.training.settings import checked
-from rma2_jax.training.ticks import Finite, assess
-from rma2_jax.training.vocabulary import Vocabulary
+from rma2_jax.training.config import resolve
 from rma2_jax.viewing.painter import Painter
 
-_LARGEST = 1e5  # No feature of a sane state is larger.
-_OF_THE_TASK = (
-    "objects",
-    "object_scale",
-    "reward",
-    "match",
-    "area",
-    "held_starts",
-    "scattered_starts",
-)
+_AS_IN_TRAINING = ("objects", "object_scale", "reward", "held_starts", "scattered_starts")
+_AS_IN_EVALUATION = ("ranges", "holdout", "physics_hz")
 Groups = dict[str, np.ndarray]
 
 
@@ -64,38 +56,37 @@ class VectorEnv(gymnasium.vector.VectorEnv[Groups, np.ndarray, np.ndarray]):
             limit is None or limit == -1 or (isinstance(limit, numbers.Integral) and limit > 0)
         ):
             raise InputError(f"max_episode_steps={limit!r} must be 1 or more, or -1 for no limit")
-        own = checked(Config, {k: settings.pop(k) for k in _OF_THE_TASK if k in settings})
-        self._assist = Assistance(own.get("held_starts", 0.0), own.get("scattered_starts", 0.0))
-        run = recipes.resolve(task=task, **own | checked(Config, {"num_envs": num_envs}))
-        world = EvalConfig(**checked(EvalConfig, {"ranges": run.ranges} | settings))
-        if unused := sorted(settings.keys() - {"ranges", "holdout", "num_objects", "physics_hz"}):
+        own = {name: settings.pop(name) for name in _AS_IN_TRAINING if name in settings}
+        run = resolve(task=task, num_envs=num_envs, **own)
+        self._assist = Assistance(own.get("held_starts") or 0.0, own.get("scattered_starts") or 0.0)
+        settings = checked(eval_fields(), {"ranges": run.goals.ranges} | settings)
+        if unused := sorted(settings.keys() - {*_AS_IN_EVALUATION, *task_fields()}):
             raise InputError(f"{unused[0]} is not a setting of an environment")
-        config = trial.evaluated(run, world)
-        models, holdout = trial.load_world(config, world)
         runtime.keep_programs()
-        self._rig = rig = SapienRig(config, models, Vocabulary.of(models), holdout)
-        self._ranges = rig.ranges[trial.choose_ranges(config, world)]
-        self._horizon = np.inf if limit == -1 else limit or rig.horizon * config.num_objects
+        world = EvalWorld.of(run.flags, settings)
+        self._env = env = world.env
+        self._ranges = env.ranges[world.ranges]
+        steps = NEVER if limit == -1 else limit or env.horizon * env.most_objects
+        self._steps = np.int32(min(steps, NEVER))
 
-        example = jax.eval_shape(rig.example, jax.random.key(0))
         wanted = {*DEPLOYABLE_GROUPS, *["privileged"] * privileged} - {"" if depth else "depth"}
+        shapes = {group: x.shape[1:] for group, x in env.example.items() if group in wanted}
         self.single_observation_space: Any = spaces.Dict(
-            {g: spaces.Box(-_LARGEST, _LARGEST, x.shape) for g, x in example.items() if g in wanted}
+            {group: spaces.Box(-LARGEST, LARGEST, shape) for group, shape in shapes.items()}
         )
-        self.single_action_space = spaces.Box(-1.0, 1.0, (rig.action_size,))
+        self.single_action_space = spaces.Box(-1.0, 1.0, (env.action_size,))
         self.observation_space = batch_space(self.single_observation_space, num_envs)
         self.action_space = batch_space(self.single_action_space, num_envs)
         self.num_envs, self.render_mode = num_envs, render_mode
         self.metadata = Env.metadata | {
-            "render_fps": rig.task.control_hz,
+            "render_fps": env.task.control_hz,
             "autoreset_mode": gymnasium.vector.AutoresetMode.NEXT_STEP,
         }
-        self._command, self._look = jax.jit(jax.vmap(rig.command)), jax.jit(self._observe)
+        self._control = jax.jit(jax.vmap(functools.partial(control, env)))
+        self._advance = jax.jit(self._advance_all)
         self._source: Any = None
-        self._episodes: Any = None
-        self._ages, self._solved = np.zeros(num_envs, np.int32), np.zeros(num_envs, bool)
-        self._disturbance = np.zeros((num_envs, 3), np.float32)
-        self._env: Any = rig.open(1, num_envs, num_workers, depth, solver)
+        self._simulator = env.open(1, num_envs, num_workers, depth, solver)
+        self._group = EnvGroup(self._simulator)
 
     @runtime.standard_numerics()
     def reset(
@@ -116,12 +107,11 @@ class VectorEnv(gymnasium.vector.VectorEnv[Groups, np.ndarray, np.ndarray]):
         if seed is not None or not self._source:
             drawn = int(self.np_random.integers(2**31))
             self._source = FixedGoals(
-                self._rig.sampler, self._ranges, drawn, Stream.GYMNASIUM, self._assist
+                self._env.sampler, self._ranges, drawn, Stream.GYMNASIUM, self._assist
             )
             if mask.all():
-                self._env.rebuild()
-        self._restart(mask)
-        observations, *_, info = self._report(self._reading.state)
+                self._simulator.rebuild()
+        observations, *_, info = self._observe(mask, mask)
         return observations, info | {"_is_success": mask.copy()}
 
     @runtime.standard_numerics()
@@ -136,48 +126,37 @@ class VectorEnv(gymnasium.vector.VectorEnv[Groups, np.ndarray, np.ndarray]):
             raise InputError(
                 f"actions must be finite and of shape {shape}; these are {actions.shape}"
             )
-        ended, before = self._ended, self._reading.state
-        command, disturbance = jax.device_get(
-            self._command(
-                self._episodes, self._reading, actions.clip(-1, 1), self._disturbance, self._ages
-            )
+        group = self._group
+        group.state, command = jax.device_get(
+            self._control(group.episodes, group.state, actions.clip(-1, 1))
         )
-        self._env.step(*command)
-        self._ages, self._disturbance = self._ages + 1, disturbance
-        self._restart(ended)
-        return self._report(before)
+        self._simulator.step(*command)
+        return self._observe(group.state.done, np.ones(self.num_envs, bool))
 
-    def _restart(self, mask: np.ndarray) -> None:
-        """Gives new episodes to the environments that `mask` marks, and reads them all."""
-        if mask.any():
-            fresh = self._source.propose(int(mask.sum()), 0)[1]
-            if self._episodes is None:
-                self._episodes = jax.tree.map(np.empty_like, fresh)
-            jax.tree.map(lambda held, new: held.__setitem__(mask, new), self._episodes, fresh)
-            self._env.reset(mask, self._episodes)
-        self._ages = np.where(mask, 0, self._ages)
-        self._disturbance = np.where(mask[:, None], 0, self._disturbance)
-        self._reading = self._env.read()
-
-    def _observe(self, episodes: Episode, before: Array, reading: Any, ages: Array) -> Any:
-        sane, _, groups, verdict = assess(self._rig, episodes, before, reading, ages)
-        seen = {group: 1.0 * groups[group] for group in self.single_observation_space}
-        rewards, finite = sum(verdict.rewards.values()), Finite.of(groups, verdict)
-        return seen, rewards, verdict.success, verdict.final, sane, finite
-
-    def _report(self, before: np.ndarray) -> Any:
-        seen = self._look(self._episodes, before, self._reading, self._ages)
-        observations, rewards, success, final, sane, finite = jax.tree.map(np.array, seen)
+    def _observe(self, restarted: np.ndarray, moved: np.ndarray) -> Any:
+        """Gives new episodes to some environments, and advances those that have `moved`."""
+        group = self._group
+        group.restart(restarted, self._source)
+        reading = self._simulator.read()
+        before = group.state or EnvState.before_any(reading.state)
+        seen = self._advance(group.episodes, before._replace(done=restarted), reading, self._steps)
+        state, observations, rewards, terminated, finite = jax.tree.map(np.array, seen)
         finite.check()
-        self._solved = success | (self._solved & (self._ages > 0))
-        truncated = ~final & ((self._ages >= self._horizon) | ~sane)
-        self._ended = final | truncated
-        info = {"is_success": self._solved.copy(), "_is_success": np.ones(self.num_envs, bool)}
-        return observations, rewards.astype(float), final, truncated, info
+        for old, new in zip(before, state, strict=True):
+            new[~moved] = old[~moved]
+        group.state = state
+        info = {"is_success": state.successes > 0, "_is_success": np.ones(self.num_envs, bool)}
+        return observations, rewards.astype(float), terminated, state.done & ~terminated, info
+
+    def _advance_all(self, episodes: Episode, before: EnvState, reading: Any, steps: Array) -> Any:
+        one = functools.partial(advance, self._env, limits=Limits(steps))
+        state, step = jax.vmap(one)(episodes, before, reading)
+        seen = {group: 1.0 * step.observation[group] for group in self.single_observation_space}
+        return state, seen, sum(step.rewards.values()), step.terminated, Finite.of(step)
 
     @functools.cached_property
     def _painter(self) -> Painter:
-        return Painter(self._rig.task)
+        return Painter(self._env.task)
 
     @runtime.standard_numerics()
     def render(self) -> Any:
@@ -186,15 +165,15 @@ class VectorEnv(gymnasium.vector.VectorEnv[Groups, np.ndarray, np.ndarray]):
             return None
 
         def picture(i: int) -> np.ndarray:
-            episode = jax.tree.map(lambda column: column[i], self._episodes)
-            state = unpack_state(self._reading.state[i : i + 1])
+            episode = jax.tree.map(lambda column: column[i], self._group.episodes)
+            state = self._env.unpack(self._group.state.physics[i : i + 1])
             return np.array(next(self._painter.paint(episode, state, (480, 360))))
 
         return tuple(map(picture, range(self.num_envs)))
 
     def close_extras(self, **_: Any) -> None:
         """Ends the workers."""
-        self._env.close()
+        self._simulator.close()
 
 
 class Env(gymnasium.Env[Groups, np.ndarray]):

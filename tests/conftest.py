@@ -3,22 +3,41 @@ import os
 import shutil
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import jax
 import numpy as np
 import pytest
+import sharing
+from filelock import FileLock
 
+from rma2_jax import runtime
+from rma2_jax.agents.vocabulary import Vocabulary
+from rma2_jax.assets.object_sets import RIGID
+from rma2_jax.envs.env import Env
 from rma2_jax.goals.fixed import FixedGoals, Stream
 from rma2_jax.goals.ranges import RANGES
+from rma2_jax.robots import DEFAULT_ROBOT
 from rma2_jax.scene.episode import Bodies, Episode, Noise, unpack_state
-from rma2_jax.scene.object_sets import RIGID
 from rma2_jax.sim.protocol import SOLVERS, Setup
-from rma2_jax.sim.vector_env import VectorEnv
-from rma2_jax.training import runtime
+from rma2_jax.sim.simulator import Reading, Simulator
+from rma2_jax.tasks import TASKS
+from rma2_jax.training.config import resolve
+from rma2_jax.training.experiment import Experiment
 
-# The tests spend most of their time compiling, which these settings make up to three times quicker.
-os.environ["XLA_FLAGS"] = "--xla_cpu_use_fusion_emitters=false --xla_backend_optimization_level=1"
+# Most tests spend their time compiling, which these settings make several times quicker.
+os.environ["XLA_FLAGS"] = (
+    "--xla_cpu_use_fusion_emitters=false --xla_llvm_disable_expensive_passes=true "
+    "--xla_cpu_parallel_codegen_split_count=1 --xla_backend_optimization_level=0"
+)
+os.environ["JAX_TRACEBACK_IN_LOCATIONS_LIMIT"] = "0"
+jax.config.update("jax_traceback_in_locations_limit", 0)
+jax.config.update("jax_cpu_enable_async_dispatch", False)  # As in the binaries.
+# Each process of pytest-xdist keeps to its own cores, and so do the programs that it starts.
+if count := int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", 0)):
+    cores, index = sorted(os.sched_getaffinity(0)), int(os.environ["PYTEST_XDIST_WORKER"][2:])
+    os.sched_setaffinity(0, cores[index::count] or cores)
 
 HOME = np.array([0, np.pi / 8, 0, -5 * np.pi / 8, 0, 3 * np.pi / 4, np.pi / 4, 0.04, 0.04])
 # Short enough for a test, and long enough to reach a second update in each phase.
@@ -30,7 +49,13 @@ TINY = (
     "--eval_episodes=4",
 )
 
-_SLOWEST = ("survival", "training", "scale", "extending", "binaries", "self_play")
+# Settings with which a policy on the cube learns within a few tens of thousands of steps.
+QUICK = {"num_envs": 128, "rollout_steps": 8, "minibatch_size": 128, "episode_steps": 30}
+QUICK |= {"discount": 0.8, "gae_lambda": 0.6, "ranges": "nominal", "scattered_starts": 0}
+QUICK |= {"activation": "elu", "learning_rate": 1.5e-3, "final_learning_rate": 4e-4}
+QUICK_FLAGS = [f"--{name}={value}" for name, value in QUICK.items()]
+
+_SLOWEST = ("survival", "phases", "scale", "plugins", "binaries", "notebooks", "self_play", "docs")
 
 
 def pytest_collection_modifyitems(items):
@@ -38,12 +63,19 @@ def pytest_collection_modifyitems(items):
     items.sort(key=lambda item: item.path.stem.removeprefix("test_") not in _SLOWEST)
 
 
+@pytest.fixture(scope="session")
+def shared(tmp_path_factory):
+    """A folder that all the processes of pytest-xdist see."""
+    folder = tmp_path_factory.getbasetemp()
+    return folder.parent if "PYTEST_XDIST_WORKER" in os.environ else folder
+
+
 @pytest.fixture(scope="session", autouse=True)
-def _private_cache(tmp_path_factory):
-    folder = tmp_path_factory.getbasetemp()  # The processes of pytest-xdist share its parent.
-    cache = (folder.parent if "PYTEST_XDIST_WORKER" in os.environ else folder) / "cache"
+def _private_cache(shared):
+    cache = shared / "cache"
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("RMA2_CACHE", str(cache))
+        sharing.share_programs()
         runtime.keep_programs()  # The binaries that the tests start use the same folder.
         # Everything must work with no display and no Vulkan driver.
         patch.delenv("DISPLAY", raising=False)
@@ -66,21 +98,31 @@ def real_data():
 
 @pytest.fixture(scope="session")
 def cube():
-    return RIGID.load("cube")
+    return RIGID.read("cube").models
 
 
 @pytest.fixture(scope="session")
 def shapes():
-    return RIGID.load("shapes")
+    return RIGID.read("shapes").models
 
 
 @pytest.fixture(scope="session")
-def tiny_run(tmp_path_factory):
+def tiny_run(shared):
     """A finished run of `rma2-train`. Tests copy it before they change it."""
-    workdir = tmp_path_factory.mktemp("runs") / "tiny"
-    result = run_binary("train", f"--workdir={workdir}", *TINY)
-    assert result.returncode == 0, result.stderr
+    workdir = shared / "tiny"
+    with FileLock(shared / "tiny.lock"):
+        if not (workdir / "eval.json").exists():
+            result = run_binary("train", f"--workdir={workdir}", *TINY)
+            assert result.returncode == 0, result.stderr
     return workdir
+
+
+@pytest.fixture
+def registry():
+    """Takes the tasks that a test registers out of the table again."""
+    yield
+    for name in [name for name, entry in TASKS.items() if entry.is_own]:
+        del TASKS[name]
 
 
 @pytest.fixture
@@ -104,6 +146,19 @@ def rows(folder):
     return [json.loads(line) for line in (folder / "metrics.jsonl").read_text().splitlines()]
 
 
+def count_rows(folder):
+    path = folder / "metrics.jsonl"
+    return path.read_bytes().count(b"\n") if path.exists() else 0
+
+
+def wait_for(condition, process):
+    deadline = time.monotonic() + 240
+    while not condition():
+        assert time.monotonic() < deadline
+        with pytest.raises(subprocess.TimeoutExpired):
+            process.wait(0.01)
+
+
 def command(binary, *arguments):
     return [sys.executable, "-m", f"rma2_jax.bin.{binary}", *map(str, arguments)]
 
@@ -117,10 +172,19 @@ def snapshot(folder):
     return {path: path.is_file() and path.read_bytes() for path in folder.rglob("*")}
 
 
-def open_env(models, count, solver="reference", depth=False, lanes=1, bodies=1, **options):
+def open_env(
+    models,
+    count,
+    solver="reference",
+    depth=False,
+    groups=1,
+    bodies=1,
+    robot=DEFAULT_ROBOT,
+    **options,
+):
     solver = SOLVERS[solver] if isinstance(solver, str) else solver
-    return VectorEnv(
-        Setup(count, [str(m.path) for m in models], solver, depth, bodies, lanes), **options
+    return Simulator(
+        Setup(robot, count, [str(m.path) for m in models], solver, depth, bodies, groups), **options
     )
 
 
@@ -143,6 +207,18 @@ def episodes(count, position=(0.3, 0.3, 0.02), rotation=(1, 0, 0, 0), joints=HOM
 def drawn(sampler, count, ranges="test", stream=Stream.EVALUATION, step=0, **options):
     """Episodes from a task's own sampler."""
     return FixedGoals(sampler, RANGES[ranges], 0, stream, **options).propose(count, step)[1]
+
+
+def observe(task, episode, state):
+    """Every group that a task gives for a raw state."""
+    packed = np.hstack([*state[:2], np.ravel(state[2]), np.hstack(state[3:]).ravel()])
+    env = Env(task, Vocabulary.of(task.models), 120)
+    groups = jax.jit(env.observe)(episode, Reading(packed, np.zeros(0)))
+    return {name: x for name, x in groups.items() if name != "identity"}
+
+
+def experiment_for(models, **flags):
+    return Experiment(resolve(**flags), models)
 
 
 def first(batch):

@@ -21,7 +21,7 @@ FIRST_TEST_SEED = 10**6
 
 
 def tuned(workers: int, seed: int) -> Ppo:
-    """The best of the settings that docs/speed.md lists."""
+    """The best of the settings that experiments/results/speed/peer_trials.json lists."""
     network = {"net_arch": [256, 128, 128], "activation_fn": torch.nn.ReLU, "log_std_init": -1}
     return Ppo(
         "MlpPolicy",

@@ -5,11 +5,10 @@
 Flags that are not given keep the values of the teacher's run.
 """
 
-import dataclasses
-
 from rma2_jax.bin.cli import Command
-from rma2_jax.training import evaluation, trainer
-from rma2_jax.training.config import Config
+from rma2_jax.evaluation import evaluator
+from rma2_jax.training import trainer
+from rma2_jax.training.config import GROUPS, train_fields
 
 
 def main() -> None:
@@ -17,18 +16,15 @@ def main() -> None:
     command = Command(__doc__)
     command.add_path("teacher", "The workdir of a run whose phase 1 is complete. Required.")
     command.add_training()
-    names = [
-        field.name
-        for field in dataclasses.fields(Config)
-        if field.name.startswith(("adapter_", "tuning_"))
-    ]
+    names = [name for name in train_fields() if name.startswith(("adapter_", "tuning_"))]
     names += ["method", "seed", "num_envs", "solver", "eval_episodes", "checkpoint_steps"]
-    command.add_settings(Config, only=names, defaults=False)
+    for group in GROUPS:
+        command.add_settings(group, only=names, defaults=False)
 
     def job() -> str:
         folders = command.path("workdir"), command.path("teacher")
-        report = trainer.adapt(*folders, command.means, **command.settings)
-        return evaluation.describe(report) if report else ""
+        report = trainer.adapt(*folders, command.resources, **command.settings)
+        return evaluator.describe(report) if report else ""
 
     command.run(job)
 

@@ -12,16 +12,32 @@ from typing import Any
 import jax
 from absl import flags
 
+from rma2_jax import runtime
 from rma2_jax.bin import hosts, signals
 from rma2_jax.errors import InputError, Rma2Error
+from rma2_jax.runs import checkpoints, workdir
+from rma2_jax.settings import as_text, fields_of, kind_of
 from rma2_jax.sim import pool
-from rma2_jax.training import checkpoints, plugins, runtime, trainer, workdir
-from rma2_jax.training.settings import as_text, kind_of
+from rma2_jax.tasks import TASKS, plugins, task_fields
+from rma2_jax.training.loop import Resources
 
 
-class _Widths(flags.ArgumentParser[Any]):
-    def parse(self, argument: str) -> tuple[int, ...]:
-        return tuple(int(width) for width in argument.split(","))
+class _Value(flags.ArgumentParser[Any]):
+    """Reads a setting's number or text, or several of them between commas."""
+
+    def __init__(self, field: dataclasses.Field[Any]) -> None:
+        parsers: Any = {
+            int: flags.IntegerParser,
+            float: flags.FloatParser,
+            str: flags.ArgumentParser,
+        }
+        self._one, self._many = (
+            parsers[kind_of(field)]().parse,
+            typing.get_origin(field.type) is tuple,
+        )
+
+    def parse(self, argument: str) -> Any:
+        return tuple(map(self._one, argument.split(","))) if self._many else self._one(argument)
 
 
 def _unless_orbax(unraisable: Any) -> None:
@@ -35,7 +51,8 @@ class Command:
 
     def __init__(self, usage: str | None, simulates: bool = True, arguments: bool = False) -> None:
         self._takes_arguments = arguments
-        self._usage, self._settings = usage, list[str]()
+        self.usage, self._groups = usage or "", dict[str, Any]()
+        self._for_training: bool | None = None
         self.own_tasks: list[str] = []
         self.flags = flags.FlagValues()
         self.flags.set_gnu_getopt(True)
@@ -52,7 +69,7 @@ class Command:
         self.add_path("task_file", "A Python file to run, which registers your own task.")
 
     def add_training(self) -> None:
-        """Adds the flags that `means` reads, and those of several hosts."""
+        """Adds the flags that `resources` reads, and those of several hosts."""
         self.add_path("wandb_project", "Also logs to this Weights & Biases project.")
         hosts.add_flags(self.flags)
 
@@ -64,27 +81,30 @@ class Command:
         """Adds a flag that `path` reads."""
         flags.DEFINE_string(name, None, text, flag_values=self.flags)
 
-    def add_settings(self, cls: Any, only: Collection[str] = (), defaults: bool = True) -> None:
-        """Adds a flag for each field of a dataclass of settings, which `settings` reads."""
-        parsers: dict[Any, Any] = {
-            int: flags.IntegerParser(),
-            float: flags.FloatParser(),
-            str: flags.ArgumentParser(),
-        }
-        for field in dataclasses.fields(cls):
-            if only and field.name not in only:
+    def add_settings(
+        self, group: Any, only: Collection[str] | None = None, defaults: bool = True
+    ) -> None:
+        """Adds a flag for each setting of a group, which `settings` reads."""
+        for name, field in fields_of(group).items():
+            if name in self.flags or not (only is None or name in only):
                 continue
-            text = field.metadata["help"]
+            text, bounds = field.metadata["help"], field.metadata["bounds"]
             if choices := field.metadata["of"]:
                 text += f" One of: {', '.join(choices)}."
+            text += f" From {bounds[0]:,} to {bounds[1]:,}." if bounds else ""
             if defaults and field.default not in (None, "") and field.default is not False:
                 text += f" Default: {as_text(field.default)}."
-            if (kind := kind_of(field)) is bool:
-                flags.DEFINE_bool(field.name, None, text, self.flags)
+            if kind_of(field) is bool:
+                flags.DEFINE_bool(name, None, text, self.flags)
             else:
-                parser = _Widths() if typing.get_origin(field.type) is tuple else parsers[kind]
-                flags.DEFINE(parser, field.name, None, text, self.flags)
-            self._settings.append(field.name)
+                flags.DEFINE(_Value(field), name, None, text, self.flags)
+            self._groups[name] = group
+
+    def add_task_settings(self, training: bool) -> None:
+        """Adds the tasks' own settings, and those of the task file's tasks once it has been run."""
+        self._for_training = training
+        for entry in TASKS.values():
+            self.add_settings(entry.build.Config, task_fields(training), training)
 
     def path(self, name: str) -> Path:
         """The value of a flag that must name a path."""
@@ -108,14 +128,14 @@ class Command:
         return checkpoints.pretrained(name) if name else self.path("workdir")
 
     @property
-    def means(self) -> trainer.Means:
+    def resources(self) -> Resources:
         """How to carry out a run."""
-        return trainer.Means(self.num_workers, self.flags.wandb_project or "")
+        return Resources(self.num_workers, self.flags.wandb_project or "")
 
     @property
     def settings(self) -> dict[str, Any]:
         """The settings that were given."""
-        return {name: self.flags[name].value for name in self._settings if self.flags[name].present}
+        return {name: self.flags[name].value for name in self._groups if self.flags[name].present}
 
     @property
     def num_workers(self) -> int:
@@ -128,7 +148,8 @@ class Command:
             print(self._help())
             return
         sys.unraisablehook = _unless_orbax
-        logging.getLogger("absl").setLevel(logging.CRITICAL)  # Orbax logs what it also raises.
+        for library in ("absl", "asyncio"):  # Through these Orbax logs what it also raises.
+            logging.getLogger(library).setLevel(logging.CRITICAL)
         logging.basicConfig()  # Importing Orbax may have done so already.
         logging.root.handlers[0].setFormatter(logging.Formatter("warning: %(message)s"))
         try:
@@ -141,11 +162,7 @@ class Command:
             sys.exit(f"error: {error}")
 
     def _prepare(self) -> None:
-        program, *self.arguments = self.flags(sys.argv)
-        if self.arguments and not self._takes_arguments:
-            raise InputError(
-                f"unexpected argument {self.arguments[0]}; see {Path(program).name} --help"
-            )
+        self.flags(sys.argv, known_only=True)  # The task file may add flags.
         runtime.keep_programs()
         # Every call is awaited at once, so handing it to another thread only adds latency.
         jax.config.update("jax_cpu_enable_async_dispatch", False)
@@ -153,12 +170,28 @@ class Command:
             hosts.join(self.flags)
         if "task_file" in self.flags and self.flags.task_file:
             self.own_tasks = plugins.load_task_file(self.path("task_file"))
+            if self._for_training is not None:
+                self.add_task_settings(self._for_training)
+        program, *self.arguments = self.flags(sys.argv)
+        if self.arguments and not self._takes_arguments:
+            raise InputError(
+                f"unexpected argument {self.arguments[0]}; see {Path(program).name} --help"
+            )
+
+    def sections(self) -> dict[str, dict[str, str]]:
+        """Each flag's help, under the heading of its group of settings or under none."""
+        sections = {"": {"flagfile": "Reads flags from a file, one per line. Later flags win."}}
+        for name in self.flags:
+            heading = self._groups[name].__doc__.split("\n")[0] if name in self._groups else ""
+            sections.setdefault(heading, {})[name] = self.flags[name].help
+        return sections
 
     def _help(self) -> str:
-        rows = [(name, self.flags[name].help) for name in self.flags]
-        rows.append(("flagfile", "Reads flags from a file, one per line. Later flags win."))
-        lines = [
-            textwrap.fill(f"  --{name:<22}{text}", 100, subsequent_indent=" " * 26)
-            for name, text in rows
-        ]
-        return "\n".join([self._usage or "", *lines])
+        lines = [self.usage]
+        for heading, rows in self.sections().items():
+            lines += ["", heading] if heading else []
+            for name, text in rows.items():
+                lines.append(
+                    textwrap.fill(f"  --{name:<22}{text}", 100, subsequent_indent=" " * 26)
+                )
+        return "\n".join(lines)

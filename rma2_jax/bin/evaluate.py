@@ -10,8 +10,9 @@ from absl import flags
 
 from rma2_jax.bin.cli import Command
 from rma2_jax.errors import InputError
-from rma2_jax.training import evaluation, workdir
-from rma2_jax.training.config import EvalConfig
+from rma2_jax.evaluation import evaluator
+from rma2_jax.evaluation.config import EvalConfig
+from rma2_jax.runs import workdir
 
 
 def main() -> None:
@@ -19,6 +20,7 @@ def main() -> None:
     command = Command(__doc__)
     command.add_pretrained()
     command.add_settings(EvalConfig)
+    command.add_task_settings(training=False)
     command.add_path("json", "Writes the full report, with results per object, to this file.")
     flags.DEFINE_bool("oracle", False, "The teacher: short for --latent=true.", command.flags)
 
@@ -27,10 +29,10 @@ def main() -> None:
         if command.flags.oracle and given.setdefault("latent", "true") != "true":
             raise InputError(f"--oracle contradicts --latent={given['latent']}")
         output = command.output("json") if command.flags.json else None
-        report = evaluation.evaluate(command.trained, EvalConfig(**given), command.num_workers)
+        report = evaluator.evaluate(command.trained, given, command.num_workers)
         if output:
             workdir.write_json(output, report)
-        return evaluation.describe(report)
+        return evaluator.describe(report)
 
     command.run(job)
 

@@ -7,7 +7,6 @@ The file's metadata gives the units, the joint order, the rate and the layout of
 
 from rma2_jax.bin.cli import Command
 from rma2_jax.deployment import export
-from rma2_jax.training.config import EvalConfig
 
 
 def main() -> None:
@@ -16,10 +15,10 @@ def main() -> None:
     command.add_run()
     command.add_pretrained()
     command.add_path("out", "The file to write. Required.")
-    command.add_settings(EvalConfig, only=["num_objects"])
+    command.add_task_settings(training=False)
 
     def job() -> str:
-        export.write(command.trained, out := command.output("out"), **command.settings)
+        export.write(command.trained, out := command.output("out"), command.settings)
         return f"{out}: {out.stat().st_size / 1e6:.1f} MB"
 
     command.run(job)

@@ -7,11 +7,12 @@ It prints each object's size, mass, convex pieces and files, and then what was s
 
 from pathlib import Path
 
+from rma2_jax.assets import object_sets
+from rma2_jax.assets.folders import survey
 from rma2_jax.bin.cli import Command
 from rma2_jax.errors import InputError
-from rma2_jax.scene import folders, object_sets
-from rma2_jax.training import workdir
-from rma2_jax.training.config import EvalConfig
+from rma2_jax.evaluation.config import EvalConfig
+from rma2_jax.runs import workdir
 
 
 def main() -> None:
@@ -26,7 +27,7 @@ def main() -> None:
         output = command.output("json") if command.flags.json else None
         catalogue = object_sets.catalogue_of(command.arguments[0])
         objects = catalogue.canonical(command.arguments[0])
-        if output and output.resolve().is_relative_to(objects) and folders.is_index(output):
+        if output and output.resolve().is_relative_to(objects) and survey.is_index(output):
             raise InputError(f"--json={output} would be read as an index; choose another name")
         inventory = catalogue.read(objects, EvalConfig(**command.settings).object_scale or 1.0)
         if output:

@@ -7,10 +7,9 @@ It needs no display and no Vulkan.
 """
 
 from rma2_jax.bin.cli import Command
-from rma2_jax.training.config import EvalConfig
+from rma2_jax.evaluation.config import EvalConfig
+from rma2_jax.settings import fields_of
 from rma2_jax.viewing import video
-
-_WORLD = EvalConfig.__dataclass_fields__.keys() - {"episodes", "backend"}
 
 
 def main() -> None:
@@ -19,14 +18,12 @@ def main() -> None:
     command.add_pretrained()
     command.add_path("out", "The file to write: .mp4 or .gif. Required.")
     command.add_settings(video.VideoConfig)
-    command.add_settings(EvalConfig, only=_WORLD)
+    command.add_settings(EvalConfig, only=fields_of(EvalConfig).keys() - {"backend"})
+    command.add_task_settings(training=False)
 
     def job() -> str:
-        given, out = command.settings, command.output("out")
-        world = EvalConfig(**{name: given.pop(name) for name in _WORLD & given.keys()})
-        return video.render(
-            command.trained, out, video.VideoConfig(**given), world, command.num_workers
-        )
+        out = command.output("out")
+        return video.render(command.trained, out, command.settings, command.num_workers)
 
     command.run(job)
 

@@ -9,7 +9,7 @@ from absl import flags
 
 from rma2_jax.bin.cli import Command
 from rma2_jax.sim.maniskill import interpreter
-from rma2_jax.sim.maniskill.stock_env import Spec
+from rma2_jax.sim.maniskill.simulator import Spec
 
 
 def main() -> None:

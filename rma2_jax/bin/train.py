@@ -9,7 +9,8 @@ A run's resolved flags are in its config.flags.
 from absl import flags
 
 from rma2_jax.bin.cli import Command
-from rma2_jax.training import config, evaluation, recipes, trainer
+from rma2_jax.evaluation import evaluator
+from rma2_jax.training import config, trainer
 
 
 def main() -> None:
@@ -18,16 +19,20 @@ def main() -> None:
     command.add_training()
     text = "Trains so many seeds together, from --seed up, each in WORKDIR/seedN."
     flags.DEFINE_integer("num_seeds", None, text, 1, trainer.MAX_SEEDS, flag_values=command.flags)
-    command.add_settings(config.Config)
+    for group in config.GROUPS:
+        command.add_settings(group)
+    command.add_task_settings(training=True)
 
     def job() -> str:
         own = {"task": command.own_tasks[0]} if command.own_tasks else {}
-        settings, workdir = recipes.resolve(**own | command.settings), command.path("workdir")
+        settings, workdir = config.resolve(**own | command.settings), command.path("workdir")
         if (command.flags.num_seeds or 1) > 1:
-            reports = trainer.train_seeds(workdir, settings, command.flags.num_seeds, command.means)
-            return "\n".join(f"{run}: {evaluation.describe(r)}" for run, r in reports.items())
-        report = trainer.train(workdir, settings, command.means)
-        return evaluation.describe(report) if report else ""
+            reports = trainer.train_seeds(
+                workdir, settings, command.flags.num_seeds, command.resources
+            )
+            return "\n".join(f"{run}: {evaluator.describe(r)}" for run, r in reports.items())
+        report = trainer.train(workdir, settings, command.resources)
+        return evaluator.describe(report) if report else ""
 
     command.run(job)
 

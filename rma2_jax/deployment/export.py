@@ -12,18 +12,17 @@ from jax import Array
 from rma2_jax.deployment import graph
 from rma2_jax.deployment.policy import Step
 from rma2_jax.errors import InputError
-from rma2_jax.scene import panda
+from rma2_jax.runs import workdir as workdirs
+from rma2_jax.settings import Flags
 from rma2_jax.tasks import gripper
-from rma2_jax.training import workdir as workdirs
-from rma2_jax.training.rigs import SapienRig
 
 FORMAT_VERSION = 1
 
 
-def write(workdir: Path, out: Path, num_objects: int | None = None) -> None:
-    """Exports the run's newest checkpoint. In `rearrange`, it has rows for so many objects."""
+def write(workdir: Path, out: Path, flags: Flags) -> None:
+    """Exports the run's newest checkpoint. `flags` may change the task's own settings."""
     workdirs.check_output(out)
-    step = Step(workdir, num_objects=num_objects)
+    step = Step(workdir, flags)
     metadata = _metadata(step)
     shapes = step.shapes | {"memory": (step.memory_size,), "noise": step.noise_shape}
 
@@ -49,24 +48,26 @@ def _is_finite(values: Array) -> Array:
 
 
 def _metadata(step: Step) -> dict[str, Any]:
-    config, rig = step.trial.config, step.trial.rig
-    if not isinstance(rig, SapienRig):
+    config, acting = step.setup.world.config, step.setup.agent.config
+    if config.env_id:
         raise InputError(f"this run is of {config.env_id}; only our own tasks can be exported")
-    legend = gripper.LEGEND | rig.task.legend
+    task, robot = step.setup.env.task, step.setup.env.task.robot
+    legend = gripper.LEGEND | task.legend
+    legend["agent"] = legend["agent"].replace("{joints}", str(robot.num_joints))
     return {
         "format_version": FORMAT_VERSION,
         "rma2_jax_version": importlib.metadata.version("rma2-jax"),
         "task": config.task,
-        "method": config.method,
-        "control_hz": rig.task.control_hz,
-        "joint_order": panda.JOINT_NAMES,
+        "method": acting.method,
+        "control_hz": task.control_hz,
+        "joint_order": robot.joint_names,
         "units": "metres, radians, seconds and newtons",
-        "world_frame": f"z is up from the table, and the robot's base is at {panda.BASE_POSITION}",
+        "world_frame": f"z is up from the table, and the robot's base is at {robot.base_position}",
         "observation": {group: legend.get(group, "") for group in step.shapes},
         "offset": legend["offset"],
         "action": legend["action"],
         "memory": "zeros at an episode's start, and then the last step's next_memory",
         "not_finite": "after such an input, the action holds still and memory stays as it was",
         "noise": step.noise,
-        "acting_noise": config.acting_noise,
+        "acting_noise": acting.acting_noise,
     }

@@ -9,41 +9,35 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from rma2_jax import runtime
 from rma2_jax.errors import InputError
-from rma2_jax.tasks import TASKS, gripper
-from rma2_jax.tasks.base import DEPLOYABLE_GROUPS, Observation
-from rma2_jax.training import checkpoints, runtime
-from rma2_jax.training.config import EvalConfig
-from rma2_jax.training.trial import Trial
+from rma2_jax.evaluation.setup import EvalSetup
+from rma2_jax.runs import checkpoints
+from rma2_jax.runs.schema import Checkpoint
+from rma2_jax.settings import Flags
+from rma2_jax.tasks import gripper, lookup
+from rma2_jax.tasks.base import DEPLOYABLE_GROUPS, ITEM_GROUPS, ITEM_MASKS, Observation
 
 
 class Step:
     """From an observation, a memory and noise, to an action and the next memory. No batch axis."""
 
-    def __init__(
-        self,
-        workdir: Path,
-        acting_noise: float | None = None,
-        num_objects: int | None = None,
-        checkpoint: checkpoints.Checkpoint | None = None,
-    ) -> None:
+    def __init__(self, workdir: Path, flags: Flags, checkpoint: Checkpoint | None = None) -> None:
         checkpoint = checkpoint or checkpoints.require(workdir)
-        run = checkpoint.config
         # Acting needs no identity, so the run's meshes need not be at hand.
-        objects = TASKS[run.task].catalogue.names[0]
-        settings = EvalConfig(objects, 1.0, num_objects=num_objects, acting_noise=acting_noise)
-        self.trial = trial = Trial(workdir, settings, checkpoint=checkpoint)
-        if not trial.deployed:
+        objects = lookup(checkpoint.settings["task"]).build.catalogue.names[0]
+        flags = {**flags, "objects": objects, "object_scale": 1.0}
+        self.setup = setup = EvalSetup(workdir, flags, checkpoint=checkpoint)
+        agent, example = setup.agent, setup.env.example
+        if not setup.deployed:
             raise InputError(
-                f"--method={run.method} acts on hidden physics; train an adapter with rma2-adapt"
+                f"--method={agent.config.method} acts on hidden physics; train an adapter with "
+                "rma2-adapt"
             )
-        self._agent, example = trial.experiment.agent, trial.experiment.example
-        seen = (*self._agent.method.actor, *self._agent.method.adapter, "present", "focus")
-        self.shapes = {
-            g: example[g].shape[1:] for g in DEPLOYABLE_GROUPS if g in seen and g in example
-        }
-        self._history = jax.eval_shape(self._agent.empty_history, example).shape
-        actions, bins = trial.rig.action_size, trial.config.action_bins
+        seen = {*agent.method.actor, *agent.method.adapter, *ITEM_MASKS} & example.keys()
+        self.shapes = {g: example[g].shape[1:] for g in DEPLOYABLE_GROUPS if g in seen}
+        self._history = 1, *agent.history_shape(example)
+        actions, bins = setup.env.action_size, agent.config.action_bins
         self.memory_size = int(np.prod(self._history)) + actions
         self.noise = "gumbel" if bins else "standard_normal"  # a method of NumPy's generators
         self.noise_shape = (actions, bins) if bins else (actions,)
@@ -51,15 +45,15 @@ class Step:
     def __call__(
         self, observation: Observation, memory: Array, noise: Array
     ) -> tuple[Array, Array]:
-        trial, split = self.trial, self.memory_size - self.trial.rig.action_size
-        _, history, distribution = self._agent.consider(
-            trial.weights,
+        setup, split = self.setup, self.memory_size - self.setup.env.action_size
+        _, history, distribution = setup.agent.consider(
+            setup.weights,
             {group: values[None] for group, values in observation.items()},
             memory[:split].reshape(self._history),
             memory[None, split:],
-            trial.latent,
+            setup.latent,
         )
-        action = trial.rig.action(distribution.draw(trial.config.acting_noise * noise[None])[0])
+        action = setup.env.action(distribution.draw(setup.rollout.temperature * noise[None])[0])
         return action, jnp.concatenate([history.ravel(), action])
 
 
@@ -67,7 +61,11 @@ class Policy:
     """Call `reset` at the start of each episode, and `act` once for each control step."""
 
     def __init__(self, workdir: Path, seed: int = 0, acting_noise: float | None = None) -> None:
-        self._made_from = workdir, acting_noise, None, checkpoints.require(workdir).for_acting()
+        self._made_from = (
+            workdir,
+            {"acting_noise": acting_noise},
+            checkpoints.require(workdir).for_acting(),
+        )
         self._rng = np.random.default_rng(seed)
         self._memory: np.ndarray | None = None
         self._build()
@@ -79,7 +77,7 @@ class Policy:
         # Further from what training saw than any robot gets, and nearer than other units are.
         self._usual = {
             group: (np.asarray(n.mean), 10 + 100 * np.sqrt(n.variance))
-            for group, n in self._step.trial.weights.normalizers.items()
+            for group, n in self._step.setup.weights.normalizers.items()
         }
 
     def __getstate__(self) -> tuple[Any, ...]:
@@ -131,7 +129,7 @@ class Policy:
         self, group: str, observation: Mapping[str, Any], batch: tuple[int, ...]
     ) -> np.ndarray:
         values, shape = np.asarray(observation[group], np.float32), self._step.shapes[group]
-        if "present" in self._step.shapes and group in ("object", "goal", "present", "focus"):
+        if "present" in self._step.shapes and group in ITEM_GROUPS + ITEM_MASKS:
             shape = (np.shape(observation["present"])[-1], *shape[1:])  # Any number will do.
         if values.shape != (*batch, *shape):
             raise InputError(f"{group} has shape {values.shape}, not {(*batch, *shape)}")

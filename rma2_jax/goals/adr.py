@@ -37,7 +37,7 @@ class AdrGoals(FixedGoals):
         bounds[pinned, quantity] = present[quantity, side, None]
         return bounds
 
-    def hear(self, outcomes: Iterable[Outcome], notes: Any = ()) -> dict[str, float]:
+    def update(self, outcomes: Iterable[Outcome], notes: Any = ()) -> dict[str, float]:
         """Moves the bounds, and returns them by name."""
         narrow, widen_above = self._thresholds
         for outcome in outcomes:
@@ -57,10 +57,10 @@ class AdrGoals(FixedGoals):
         }
 
     @property
-    def memory(self) -> Any:
+    def state(self) -> Any:
         """The bounds and their buffers."""
         return np.stack([self._levels, self._tried, self._solved]).tolist()
 
-    @memory.setter
-    def memory(self, stored: Any) -> None:
+    @state.setter
+    def state(self, stored: Any) -> None:
         self._levels, self._tried, self._solved = np.array(stored)

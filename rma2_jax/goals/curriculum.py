@@ -19,19 +19,19 @@ class CurriculumGoals(FixedGoals):
 
     def __init__(self, *args: Any) -> None:
         super().__init__(*args)
-        self.memory = {"level": 0, "tried": 0, "solved": 0}
+        self.state = {"level": 0, "tried": 0, "solved": 0}
 
     def _assistance(self) -> Assistance:
         count = len(_HARDEST)
-        levels = np.minimum((self.memory["level"] + np.arange(count)[::-1]) // count, _LEVELS)
+        levels = np.minimum((self.state["level"] + np.arange(count)[::-1]) // count, _LEVELS)
         return self._assist._replace(difficulty=Difficulty(*(levels / _LEVELS * _HARDEST).tolist()))
 
-    def hear(self, outcomes: Iterable[Outcome], notes: Any = ()) -> dict[str, float]:
+    def update(self, outcomes: Iterable[Outcome], notes: Any = ()) -> dict[str, float]:
         """Raises the difficulty, and returns it."""
         for outcome in outcomes:
-            level, tried, solved = (self.memory[name] for name in ("level", "tried", "solved"))
+            level, tried, solved = (self.state[name] for name in ("level", "tried", "solved"))
             tried, solved = tried + 1, solved + outcome.success
             if tried == _WINDOW:
                 level, tried, solved = level + (solved > _PASS * _WINDOW), 0, 0
-            self.memory = {"level": level, "tried": tried, "solved": solved}
+            self.state = {"level": level, "tried": tried, "solved": solved}
         return {f"curriculum/{k}": v for k, v in self._assistance().difficulty._asdict().items()}

@@ -1,7 +1,7 @@
 """Episodes from a task's own distribution of starts and goals."""
 
 import enum
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple, Protocol
 
 import jax
@@ -12,7 +12,7 @@ from rma2_jax.goals.ranges import Ranges, draw_physics, widen
 from rma2_jax.scene.episode import Episode
 from rma2_jax.tasks.base import Assistance, Task
 
-GOALS = ("fixed", "curriculum", "self_play")
+Sampler = Callable[..., Episode]
 _NO_ASSISTANCE = Assistance()
 _BLOCK = 128  # Episodes are drawn this many at a time, so that one compiled program serves.
 
@@ -36,23 +36,23 @@ class Outcome(NamedTuple):
     length: int
     total_reward: float
     broken: bool
-    own: bool = True  # It was played by the policy that is being trained, and not by a rival.
+    own: bool = True  # It was played by the policy that is being trained, and not by an opponent.
 
 
 class EpisodeSource(Protocol):
     """Hands out episodes, numbered from 0."""
 
     started: int
-    memory: Any  # What else a checkpoint must keep, as JSON can hold it.
+    state: Any  # What else a checkpoint must keep, as JSON can hold it.
 
     def propose(self, count: int, step: int) -> tuple[np.ndarray, Episode]:
         """The numbers and the data of the next `count` episodes, at training step `step`."""
 
-    def hear(self, outcomes: Iterable[Outcome], notes: Any = ()) -> dict[str, float]:
-        """Learns how episodes ended and what rivals noted, and returns any metrics of its own."""
+    def update(self, outcomes: Iterable[Outcome], notes: Any = ()) -> dict[str, float]:
+        """Takes in outcomes and what opponents noted, and returns any metrics of its own."""
 
-    def forget(self) -> None:
-        """Drops all that is in flight, and keeps only `started` and `memory`."""
+    def reset(self) -> None:
+        """Drops all that is in flight, and keeps only `started` and `state`."""
 
 
 def spread(numbers: np.ndarray) -> np.ndarray:
@@ -60,14 +60,14 @@ def spread(numbers: np.ndarray) -> np.ndarray:
     return numbers * 0.6180339887498949 % 1
 
 
-def make_sampler(task: Task) -> jax.stages.Wrapped:
+def make_sampler(task: Task) -> Sampler:
     """A compiled function from (key, numbers, their models, their bounds, assist) to episodes."""
 
     def sample(
         key: Array, number: Array, model: Array, bounds: Array, assist: Assistance
     ) -> Episode:
         physics_key, task_key = jax.random.split(jax.random.fold_in(key, number))
-        physics = draw_physics(physics_key, bounds)
+        physics = draw_physics(physics_key, bounds, task.robot.num_joints)
         return task.sample(task_key, model % len(task.models), physics, assist)
 
     return jax.jit(jax.vmap(sample, (None, 0, 0, 0, None)))
@@ -77,25 +77,25 @@ class FixedGoals:
     """An episode is a function of the seed, the stream, its number and the curriculum's progress.
 
     The ranges widen linearly from nominal over `curriculum_steps`, as of the step at which a block
-    of episodes is first drawn on. Before `position_steps`, goals have no orientation. `started` is
-    the only state.
+    of episodes is first drawn on. `own_assistance` gives the task's own help at that step.
+    `started` is the only state.
     """
 
-    memory: Any = None
+    state: Any = None
 
     def __init__(
         self,
-        sampler: jax.stages.Wrapped,
+        sampler: Sampler,
         ranges: Ranges,
         seed: int,
         stream: int,
         assist: Assistance = _NO_ASSISTANCE,
         curriculum_steps: int = 0,
-        position_steps: int = 0,
+        own_assistance: Callable[[int], Any] = lambda _: None,
     ) -> None:
-        self._sampler, self._ranges = sampler, ranges
+        self.sampler, self._ranges = sampler, ranges
         self._assist, self._curriculum_steps = assist, curriculum_steps
-        self._position_steps = position_steps
+        self._own_assistance = own_assistance
         self._key = jax.random.fold_in(jax.random.key(seed), stream)
         self._held: tuple[int, Episode] | None = None
         self.started = 0
@@ -111,11 +111,11 @@ class FixedGoals:
         wanted = slice(first % _BLOCK, first % _BLOCK + count)
         return np.arange(first, self.started), jax.tree.map(lambda rows: rows[wanted], episodes)
 
-    def hear(self, outcomes: Iterable[Outcome], notes: Any = ()) -> dict[str, float]:
+    def update(self, outcomes: Iterable[Outcome], notes: Any = ()) -> dict[str, float]:
         """Outcomes change nothing here."""
         return {}
 
-    def forget(self) -> None:
+    def reset(self) -> None:
         """Episodes that were drawn ahead are drawn again."""
         self._held = None
 
@@ -130,11 +130,13 @@ class FixedGoals:
     def _assistance(self) -> Assistance:
         return self._assist
 
+    def arguments(self, block: int, step: int) -> tuple[Any, ...]:
+        """What the sampler draws a block of episodes from."""
+        numbers = np.arange(block * _BLOCK, (block + 1) * _BLOCK, dtype=np.int32)
+        assist = self._assistance()._replace(own=self._own_assistance(step))
+        return self._key, numbers, self._models(numbers), self._bounds(numbers, step), assist
+
     def _block(self, block: int, step: int) -> Episode:
         if self._held is None or self._held[0] != block:
-            numbers = np.arange(block * _BLOCK, (block + 1) * _BLOCK, dtype=np.int32)
-            models, bounds = self._models(numbers), self._bounds(numbers, step)
-            assist = self._assistance()._replace(turns=step >= self._position_steps)
-            drawn = self._sampler(self._key, numbers, models, bounds, assist)
-            self._held = block, jax.device_get(drawn)
+            self._held = block, jax.device_get(self.sampler(*self.arguments(block, step)))
         return self._held[1]

@@ -15,15 +15,15 @@ class FocusedGoals(FixedGoals):
 
     def __init__(self, *args: Any, share: float, count: int) -> None:
         super().__init__(*args)
-        self._share, self.memory = share, [0.5] * count
+        self._share, self.state = share, [0.5] * count
 
     def _models(self, numbers: np.ndarray) -> np.ndarray:
-        draws, bounds = spread(numbers) / self._share, np.cumsum(self.memory)
+        draws, bounds = spread(numbers) / self._share, np.cumsum(self.state)
         drawn = np.searchsorted(bounds, draws * bounds[-1])
         return np.where(draws < 1, drawn, numbers).astype(np.int32)
 
-    def hear(self, outcomes: Iterable[Outcome], notes: Any = ()) -> dict[str, float]:
+    def update(self, outcomes: Iterable[Outcome], notes: Any = ()) -> dict[str, float]:
         """Updates the failure rates, and returns their mean, in which all objects count alike."""
         for outcome in outcomes:
-            self.memory[outcome.model] += _RATE * (1 - outcome.success - self.memory[outcome.model])
-        return {"focus/mean_success": 1 - float(np.mean(self.memory))}
+            self.state[outcome.model] += _RATE * (1 - outcome.success - self.state[outcome.model])
+        return {"focus/mean_success": 1 - float(np.mean(self.state))}

@@ -7,7 +7,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from rma2_jax.scene import panda
 from rma2_jax.scene.episode import Noise
 from rma2_jax.tasks.base import Physics
 
@@ -25,6 +24,8 @@ class Ranges(NamedTuple):
     rotation_noise: Interval  # degrees about each axis
 
 
+# These are the paper's ranges, with its meaning. The bias on the joints is added to what the policy
+# is told, while the tool's pose and inverse kinematics have exact joints, which no real robot has.
 RANGES = {
     "test": Ranges((0.56, 1.44), (0.4, 6), (0.4, 1.32), (0, 2.4), (-0.006, 0.006), (-12, 12)),
     "train": Ranges((0.7, 1.2), (0.5, 5), (0.5, 1.1), (0, 2), (-0.005, 0.005), (-10, 10)),
@@ -44,9 +45,9 @@ def widen(ranges: Ranges, fraction: float | np.ndarray) -> np.ndarray:
     return nominal + np.float32(fraction) * (np.array(ranges, np.float32) - nominal)
 
 
-def draw_physics(key: Array, bounds: Array) -> Physics:
+def draw_physics(key: Array, bounds: Array, num_joints: int) -> Physics:
     """Independent draws within `bounds` [6, 2], whose rows are the fields of `Ranges`."""
-    low, high = bounds[np.repeat(np.arange(6), [1, 1, 1, 1, panda.NUM_JOINTS + 3, 3])].T
+    low, high = bounds[np.repeat(np.arange(6), [1, 1, 1, 1, num_joints + 3, 3])].T
     values = jax.random.uniform(key, low.shape, minval=low, maxval=high)
     scale, density, friction, disturbance = values[:4]
     noise = Noise(values[4:-6], values[-6:-3], jnp.deg2rad(values[-3:]))

@@ -13,10 +13,26 @@ from rma2_jax.learning import losses
 from rma2_jax.learning.distributions import Distribution
 from rma2_jax.learning.losses import masked_mean
 from rma2_jax.learning.normalizer import Normalizer
+from rma2_jax.settings import RATES, SHARES, Settings, setting
 
 Tree = Any
 Auxiliary = Callable[[Tree, Array], Array]  # a loss, from the policy's parameters and a key
-_BOUND_WEIGHT = 0.01
+_BOUND_WEIGHT, _MAX_GRAD_NORM = 0.01, 0.5
+
+
+class PpoConfig(Settings):
+    """PPO. The rate and the clip move linearly from their first values to their final ones."""
+
+    minibatch_size: int = setting(400, "Samples in each gradient step.", (2, 1_000_000))
+    epochs: int = setting(4, "Passes over each rollout.", (1, 100))
+    discount: float = setting(0.87, "The discount, gamma.", (0, 1))
+    gae_lambda: float = setting(0.9, "Lambda, for advantages.", (0, 1))
+    learning_rate: float = setting(7e-4, "The rate at the start.", RATES)
+    final_learning_rate: float = setting(5e-5, "The rate at the end.", (RATES[0] / 10, RATES[1]))
+    clip: float = setting(0.2, "The clip at the start.", (0.001, 1))
+    final_clip: float = setting(0.2, "The clip at the end.", (0.001, 1))
+    max_kl: float = setting(0.5, "Minibatches past this divergence are skipped.", (1e-4, 100))
+    entropy_weight: float = setting(0.001, "Weight of the entropy bonus.", SHARES)
 
 
 class Batch(NamedTuple):
@@ -34,8 +50,14 @@ class State(NamedTuple):
     """Everything that an update changes. `params` has the keys `policy` and `critic`."""
 
     params: Tree
-    optimizer: optax.OptState
+    adam: optax.ScaleByAdamState
     returns: Normalizer  # The critic predicts standardized returns, so the reward's scale is moot.
+
+    @classmethod
+    def create(cls, policy: Tree, critic: Tree) -> "State":
+        """The state before the first update."""
+        params = {"policy": policy, "critic": critic}
+        return cls(params, optax.scale_by_adam().init(params), Normalizer.create(()))
 
 
 class _Samples(NamedTuple):
@@ -49,32 +71,12 @@ class _Samples(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Ppo:
-    """PPO for a policy and a critic, both functions of (params, inputs).
-
-    Each pair gives a value's start and end, between which it moves linearly with the progress.
-    """
+    """PPO for a policy and a critic, both functions of (params, inputs)."""
 
     policy: Callable[[Tree, Tree], Distribution]
     critic: Callable[[Tree, Tree], Array]
-    learning_rate: tuple[float, float]
-    clip: tuple[float, float]
-    discount: float
-    gae_lambda: float
-    epochs: int
-    minibatch_size: int
-    entropy_weight: float
-    max_kl: float  # A minibatch on which the policy has already moved further is skipped.
-    max_grad_norm: float = 0.5
+    config: PpoConfig
     spread: Callable[[Tree], Tree] = lambda rows: rows  # shards a minibatch over devices
-
-    @property
-    def _optimizer(self) -> optax.GradientTransformation:
-        one = optax.chain(optax.clip_by_global_norm(self.max_grad_norm), optax.scale_by_adam())
-        return optax.partition({"policy": one, "critic": one}, {k: k for k in ("policy", "critic")})
-
-    def init(self, params: Tree) -> State:
-        """The state before the first update."""
-        return State(params, self._optimizer.init(params), Normalizer.create(()))
 
     def update(
         self,
@@ -86,7 +88,9 @@ class Ppo:
     ) -> tuple[State, dict[str, Array]]:
         """Several epochs over the valid part of `batch`, at `progress` from 0 to 1 in the run."""
         samples, returns, explained = self._prepare(state, batch)
-        rate, clip = (a + progress * (b - a) for a, b in (self.learning_rate, self.clip))
+        config = self.config
+        rate = config.learning_rate + progress * (config.final_learning_rate - config.learning_rate)
+        clip = config.clip + progress * (config.final_clip - config.clip)
         order_key, key = jax.random.split(key)
         minibatches, count = self._shuffle(order_key, samples.valid)
 
@@ -100,29 +104,31 @@ class Ppo:
             return total, terms
 
         def descend(step: Array, carried: Tree) -> Tree:
-            params, optimizer, records = carried
+            params, adam, records = carried
             grads, terms = jax.grad(loss, has_aux=True)(params, step)
-            moves, optimizer = self._optimizer.update(grads, optimizer)
-            size = jnp.where(terms["kl"] > self.max_kl, 0.0, rate)
+            bound = optax.clip_by_global_norm(_MAX_GRAD_NORM)
+            grads = {part: bound.update(own, optax.EmptyState())[0] for part, own in grads.items()}
+            moves, adam = optax.scale_by_adam().update(grads, adam)
+            size = jnp.where(terms["kl"] > config.max_kl, 0.0, rate)
             params = jax.tree.map(lambda p, move: p - size * move, params, moves)
-            return params, optimizer, {k: records[k].at[step].set(v) for k, v in terms.items()}
+            return params, adam, {k: records[k].at[step].set(v) for k, v in terms.items()}
 
         names = jax.eval_shape(loss, state.params, 0)[1]
-        records = dict.fromkeys(names, jnp.zeros(self.epochs * minibatches.shape[1]))
-        params, optimizer, records = jax.lax.fori_loop(
-            0, self.epochs * count, descend, (state.params, state.optimizer, records)
+        records = dict.fromkeys(names, jnp.zeros(config.epochs * minibatches.shape[1]))
+        params, adam, records = jax.lax.fori_loop(
+            0, config.epochs * count, descend, (state.params, state.adam, records)
         )
-        metrics = {name: terms.sum() / (self.epochs * count) for name, terms in records.items()}
+        metrics = {name: terms.sum() / (config.epochs * count) for name, terms in records.items()}
         others = {"first_kl": records["kl"][0], "explained_variance": explained}
-        return State(params, optimizer, returns), metrics | others | {"learning_rate": rate}
+        return State(params, adam, returns), metrics | others | {"learning_rate": rate}
 
     def _shuffle(self, key: Array, valid: Array) -> tuple[Array, Array]:
         """Rows [epochs, minibatches, size] with the valid ones first, and how many they fill."""
-        most = max(len(valid) // self.minibatch_size, 1)
+        most = max(len(valid) // self.config.minibatch_size, 1)
         size = len(valid) // most
-        order = jnp.argsort(jax.random.uniform(key, (self.epochs, len(valid))) + ~valid)
+        order = jnp.argsort(jax.random.uniform(key, (self.config.epochs, len(valid))) + ~valid)
         filled = jnp.clip((valid.sum() + size // 2) // size, 1, most)
-        return order[:, : most * size].reshape(self.epochs, most, size), filled
+        return order[:, : most * size].reshape(self.config.epochs, most, size), filled
 
     def _prepare(self, state: State, batch: Batch) -> tuple[_Samples, Normalizer, Array]:
         """Flat samples with advantages, the updated return statistics, and explained variance."""
@@ -130,7 +136,7 @@ class Ppo:
         scale = jnp.where(old.seen > 0, jnp.sqrt(old.variance), 0.0)
         values = old.mean + scale * self.critic(state.params["critic"], batch.inputs)
         advantages = losses.advantages(
-            batch.rewards, values, valid, self.discount, self.gae_lambda, batch.final
+            batch.rewards, values, valid, self.config.discount, self.config.gae_lambda, batch.final
         )
         targets = advantages + values[:-1]
         returns = old.update(targets.ravel(), valid.ravel())
@@ -157,15 +163,16 @@ class Ppo:
             samples.valid, policy.log_prob(samples.actions) - samples.log_probs, 0
         )
         ratio = jnp.exp(jnp.minimum(log_ratio, 10.0))
+        values = self.critic(params["critic"], samples.inputs)
         terms = {
             "policy_loss": losses.clipped_surrogate(ratio, samples.advantages, clip),
-            "value_loss": (self.critic(params["critic"], samples.inputs) - samples.targets) ** 2
-            / 2,
+            "value_loss": (values - samples.targets) ** 2 / 2,
             "entropy": policy.entropy(),
             "bound_loss": policy.penalty(),
             "kl": ratio - 1 - log_ratio,
             "clip_fraction": abs(ratio - 1) > clip,
         }
         means = {name: masked_mean(term, samples.valid) for name, term in terms.items()}
-        regularizer = _BOUND_WEIGHT * means["bound_loss"] - self.entropy_weight * means["entropy"]
+        bonus = self.config.entropy_weight * means["entropy"]
+        regularizer = _BOUND_WEIGHT * means["bound_loss"] - bonus
         return means["policy_loss"] + means["value_loss"] + regularizer, means

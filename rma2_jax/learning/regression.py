@@ -46,7 +46,12 @@ class State(NamedTuple):
     """Everything that an update changes."""
 
     params: Tree
-    optimizer: optax.OptState
+    adam: optax.ScaleByAdamState
+
+    @classmethod
+    def create(cls, params: Tree) -> "State":
+        """The state before the first update."""
+        return cls(params, optax.scale_by_adam().init(params))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,10 +61,6 @@ class Regression:
     loss: Callable[[Tree, Tree], Array]
     learning_rate: tuple[float, float]
 
-    def init(self, params: Tree) -> State:
-        """The state before the first update."""
-        return State(params, optax.scale_by_adam().init(params))
-
     def update(self, state: State, minibatches: Tree, progress: Array) -> tuple[State, Array]:
         """One step for each of `minibatches` [M, N, ...]. Returns their mean loss too."""
         start, end = self.learning_rate
@@ -67,9 +68,9 @@ class Regression:
 
         def descend(state: State, minibatch: Tree) -> tuple[State, Array]:
             loss, grads = jax.value_and_grad(self.loss)(state.params, minibatch)
-            steps, optimizer = optax.scale_by_adam().update(grads, state.optimizer)
+            steps, adam = optax.scale_by_adam().update(grads, state.adam)
             params = jax.tree.map(lambda p, step: p - rate * step, state.params, steps)
-            return State(params, optimizer), loss
+            return State(params, adam), loss
 
         state, losses = jax.lax.scan(descend, state, minibatches)
         return state, jnp.mean(losses)

@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rma2_jax.errors import InputError
-from rma2_jax.training import checkpoints, evaluation, records
+from rma2_jax.evaluation import evaluator
+from rma2_jax.runs import checkpoints, records
 
 MAX_RUNS = 1000
 _DEPTH = 3
@@ -81,7 +82,7 @@ def _read(folder: Path) -> Run:
             continue
     try:
         ordered = sorted(filter(None, found), key=_size)
-        reports = {evaluation.protocol(report): report for report in ordered}
+        reports = {evaluator.protocol(report): report for report in ordered}
         for report in ordered:
             _check(report)
     except (KeyError, TypeError, AttributeError, ValueError) as error:

@@ -16,7 +16,7 @@ from matplotlib.figure import Figure
 from rma2_jax.errors import InputError
 from rma2_jax.reporting import figures, groups, tables
 from rma2_jax.reporting.groups import Group
-from rma2_jax.training import workdir as workdirs
+from rma2_jax.runs import workdir as workdirs
 
 SUFFIXES = (".html", ".csv", ".tex")
 _CURVES = (  # (title, metric, x axis)

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rma2_jax.evaluation.intervals import pooled, wilson_interval
 from rma2_jax.reporting.groups import Group, Report
-from rma2_jax.training.intervals import pooled, wilson_interval
 
 _LATEX = {character: "\\" + character for character in "&%$#_{}"} | {
     "\\": r"\textbackslash{}",

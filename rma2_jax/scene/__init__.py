@@ -1,1 +1,1 @@
-"""What a scene is made of: the robot, objects, episodes and raw state. No JAX."""
+"""The data that the simulator, the tasks and the robot's sensors exchange. No JAX."""

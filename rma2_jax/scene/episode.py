@@ -1,15 +1,17 @@
 """The data that crosses the bridge: episodes go to the simulator and raw state comes back.
 
-Shapes are for one environment with K bodies; a batch adds leading axes. The tuples are pytrees and
-hold NumPy or JAX arrays alike. Quaternions are (w, x, y, z). A body's origin is its centre of mass.
+Shapes are for one environment with J joints and K bodies; a batch adds leading axes. The tuples are
+pytrees of NumPy or JAX arrays. Quaternions are (w, x, y, z). A body's origin is its centre of mass.
 """
 
 from typing import Any, NamedTuple
 
-from rma2_jax.scene import panda
+from rma2_jax.robots import DEFAULT_ROBOT
+from rma2_jax.robots.robot import Robot
 
 Array = Any  # NumPy's or JAX's: this package may not import the latter.
 ABSENT = -1  # The model of a body that an episode leaves out.
+PHYSICS_HZ, CONTROL_HZ = 120, 20  # unless a run or a task sets its own
 
 
 class Bodies(NamedTuple):
@@ -26,7 +28,7 @@ class Bodies(NamedTuple):
 class Noise(NamedTuple):
     """Sensor biases that last for a whole episode."""
 
-    joints: Array  # [9]
+    joints: Array  # [J]
     position: Array  # [3]
     rotation: Array  # [3] rotation vector
 
@@ -35,7 +37,7 @@ class Episode(NamedTuple):
     """Everything that determines an episode, apart from the actions."""
 
     seed: Array  # [2] key data, from which the disturbances are drawn
-    joints: Array  # [9] start positions
+    joints: Array  # [J] start positions
     bodies: Bodies
     disturbance: Array  # [] m/s²
     noise: Noise
@@ -46,31 +48,35 @@ class Episode(NamedTuple):
 class RawState(NamedTuple):
     """What the simulator reports after a reset or a step."""
 
-    joints: Array  # [9]
-    joint_velocities: Array  # [9]
+    joints: Array  # [J]
+    joint_velocities: Array  # [J]
     finger_forces: Array  # [2, 3] newtons of contact on the left and right finger, hand frame
     body_poses: Array  # [K, 7]
     body_velocities: Array  # [K, 6] linear, then angular
     hinges: Array  # [K, 2] a handle's angle, and how much the last step added to it
 
+    @property
+    def body_positions(self) -> Array:
+        """The first part [K, 3] of the poses."""
+        return self.body_poses[..., :3]
 
-_ROBOT_WIDTH = 2 * panda.NUM_JOINTS + 6
+
 _BODY_WIDTH = 15
 
 
-def state_width(num_bodies: int) -> int:
+def state_width(num_bodies: int, robot: Robot = DEFAULT_ROBOT) -> int:
     """The length of one packed raw state."""
-    return _ROBOT_WIDTH + num_bodies * _BODY_WIDTH
+    return 2 * robot.num_joints + 6 + num_bodies * _BODY_WIDTH
 
 
-def unpack_state(packed: Array) -> RawState:
+def unpack_state(packed: Array, robot: Robot = DEFAULT_ROBOT) -> RawState:
     """Names the parts of packed states [..., width]. NumPy results are writable views."""
-    n, batch = panda.NUM_JOINTS, packed.shape[:-1]
-    bodies = packed[..., _ROBOT_WIDTH:].reshape(*batch, -1, _BODY_WIDTH)
+    n, end, batch = robot.num_joints, state_width(0, robot), packed.shape[:-1]
+    bodies = packed[..., end:].reshape(*batch, -1, _BODY_WIDTH)
     return RawState(
         joints=packed[..., :n],
         joint_velocities=packed[..., n : 2 * n],
-        finger_forces=packed[..., 2 * n : _ROBOT_WIDTH].reshape(*batch, 2, 3),
+        finger_forces=packed[..., 2 * n : end].reshape(*batch, 2, 3),
         body_poses=bodies[..., :7],
         body_velocities=bodies[..., 7:13],
         hinges=bodies[..., 13:],

@@ -8,7 +8,7 @@ import numpy as np
 import sapien
 from sapien import physx
 
-from rma2_jax.scene.model import Geometry
+from rma2_jax.assets.model import Geometry
 
 _DAMPING = 0.1
 _STILL = np.zeros(8, np.float32)  # Velocities, and a hinge.

@@ -8,7 +8,7 @@ import numpy as np
 import sapien
 from sapien import physx
 
-from rma2_jax.scene.mechanism import Joint, Mechanism
+from rma2_jax.assets.mechanism import Joint, Mechanism
 from rma2_jax.sim.bodies import Blueprint, MassProperties, Placed, Placement, Solid
 
 # (friction, damping) of the joints

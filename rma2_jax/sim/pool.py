@@ -103,9 +103,9 @@ class _Worker:
 class Pool:
     """Runs copies of `program SOCKET MEMORY INDEX COUNT`, with `setup` on standard input.
 
-    The records form `shape`, (lanes, environments in each). Lanes are commanded apart, so workers
-    can simulate one while the caller thinks about another. Each lane is `parts` pieces of work, and
-    all pieces are dealt to the workers in turn. With `num_workers` 0 there is one per usable core.
+    The records form `shape`, (groups, environments in each). Groups are commanded apart, so workers
+    can simulate one while the caller thinks about another. Each group is `parts` pieces of work,
+    and all pieces are dealt to the workers in turn. With `num_workers` 0 each core has one.
 
     Commands take effect in order. A worker that is silent for `timeout` seconds counts as dead. By
     default that is 20, and more the more environments it has.
@@ -121,20 +121,20 @@ class Pool:
         num_workers: int,
         timeout: float = 0,
     ) -> None:
-        self.lanes, self.num_envs = shape
-        count = min(worker_count(num_workers), self.lanes * parts)
-        timeout = timeout or _SECONDS + _SECONDS_PER_ENV * self.lanes * self.num_envs / count
+        self.groups, self.num_envs = shape
+        count = min(worker_count(num_workers), self.groups * parts)
+        timeout = timeout or _SECONDS + _SECONDS_PER_ENV * self.groups * self.num_envs / count
         # The file has no name, so it goes when the last process that maps it does. Conda's
         # builds of Python lack `os.memfd_create`, so this calls the C library's.
         with os.fdopen(ctypes.CDLL(None).memfd_create(b"rma2", _MFD_CLOEXEC), "wb") as memory:
-            memory.truncate(self.lanes * self.num_envs * record.itemsize)
+            memory.truncate(self.groups * self.num_envs * record.itemsize)
             self._records = np.frombuffer(mmap.mmap(memory.fileno(), 0), record).reshape(shape)
             self._workers = [
                 _Worker(program, setup, memory.fileno(), i, count, timeout) for i in range(count)
             ]
         self._crews = [
-            [self._workers[(lane * parts + i) % count] for i in range(min(parts, count))]
-            for lane in range(self.lanes)
+            [self._workers[(group * parts + i) % count] for i in range(min(parts, count))]
+            for group in range(self.groups)
         ]
 
     @property
@@ -143,25 +143,25 @@ class Pool:
         return [worker.process.pid for worker in self._workers]
 
     def busy(self, pid: int) -> np.ndarray:
-        """Which environments [lanes, B] a worker is at, or was at when it ended."""
+        """Which environments [groups, B] a worker is at, or was at when it ended."""
         return self._records["busy"] == pid
 
-    def _send(self, kind: bytes, lane: int, **fields: Array) -> None:
-        """Writes the fields of a lane's records, and returns without waiting for the workers."""
-        command = kind + bytes([lane])
-        self._await(lane, command)  # Until then, the workers may still be reading these fields.
+    def _send(self, kind: bytes, group: int, **fields: Array) -> None:
+        """Writes the fields of a group's records, and returns without waiting for the workers."""
+        command = kind + bytes([group])
+        self._await(group, command)  # Until then, the workers may still be reading these fields.
         for name, values in fields.items():
-            self._records[name][lane] = values
-        for worker in self._crews[lane]:
+            self._records[name][group] = values
+        for worker in self._crews[group]:
             worker.send(command)
 
-    def _receive(self, lane: int, *names: str) -> list[np.ndarray]:
-        """Waits for a lane's commands, and copies out fields: later steps do not change them."""
-        self._await(lane, READY, STEP + bytes([lane]), RESET + bytes([lane]))
-        return [self._records[name][lane].copy() for name in names]
+    def _receive(self, group: int, *names: str) -> list[np.ndarray]:
+        """Waits for a group's commands, and copies out fields: later steps do not change them."""
+        self._await(group, READY, STEP + bytes([group]), RESET + bytes([group]))
+        return [self._records[name][group].copy() for name in names]
 
-    def _await(self, lane: int, *commands: bytes) -> None:
-        for worker in self._crews[lane]:
+    def _await(self, group: int, *commands: bytes) -> None:
+        for worker in self._crews[group]:
             for command in commands:
                 while command in worker.pending:
                     worker.wait()

@@ -1,16 +1,15 @@
-"""What the vector env and its workers agree on: the set-up message and the shared memory."""
+"""What the simulator and its workers agree on: the set-up message and the shared memory."""
 
 import dataclasses
-import json
 
 import numpy as np
 
-from rma2_jax.scene import panda
-from rma2_jax.scene.episode import state_width
+from rma2_jax.robots.robot import Robot
+from rma2_jax.scene.episode import CONTROL_HZ, PHYSICS_HZ, state_width
 
 ENVS_PER_SCENE = 8
 
-# A command is two bytes, its kind and its lane. The worker echoes it when it is done.
+# A command is two bytes, its kind and its group. The worker echoes it when it is done.
 READY, STEP, RESET, REBUILD, REWEIGH = b"0", b"s", b"r", b"b", b"w"
 
 
@@ -24,7 +23,7 @@ class Solver:
     pad_offset: float  # The contact offset of the finger pads.
     # Temporal Gauss-Seidel with persistent contact manifolds, in place of projected and without.
     modern: bool
-    physics_hz: int = panda.PHYSICS_HZ
+    physics_hz: int = PHYSICS_HZ
 
 
 SOLVERS = {
@@ -38,38 +37,29 @@ SOLVERS = {
 class Setup:
     """What a simulation is built from."""
 
-    num_envs: int  # in each lane
+    robot: Robot
+    num_envs: int  # in each group
     geometry_paths: list[str]
     solver: Solver
     depth: bool = False
     num_bodies: int = 1
-    lanes: int = 1
-    control_hz: int = panda.CONTROL_HZ
-
-    def to_json(self) -> str:
-        """One line of text."""
-        return json.dumps(dataclasses.asdict(self))
-
-    @classmethod
-    def from_json(cls, text: str | bytes) -> "Setup":
-        """Reads what `to_json` wrote."""
-        fields = json.loads(text)
-        return cls(**fields | {"solver": Solver(**fields["solver"])})
+    groups: int = 1
+    control_hz: int = CONTROL_HZ
 
     @property
     def num_scenes(self) -> int:
-        """Of each lane. Scene s holds environments s, s + num_scenes and so on, on any worker."""
+        """Of each group. Scene s holds environments s, s + num_scenes and so on, on any worker."""
         return -(-self.num_envs // ENVS_PER_SCENE)
 
     @property
     def record(self) -> np.dtype:
         """One environment's share of the memory."""
-        k, pixels = self.num_bodies, panda.CAMERA_PIXELS if self.depth else 0
+        k, n, pixels = self.num_bodies, self.robot.num_joints, self.robot.camera.pixels * self.depth
         return np.dtype(
             [
                 # Read by a reset.
                 ("reset", "i4"),
-                ("joints", "f4", (panda.NUM_JOINTS,)),
+                ("joints", "f4", (n,)),
                 ("model", "i4", (k,)),
                 ("scale", "f4", (k, 3)),
                 ("density", "f4", (k,)),
@@ -77,13 +67,13 @@ class Setup:
                 ("pose", "f4", (k, 7)),
                 ("link", "i4", (k,)),
                 # Read by a step.
-                ("targets", "f4", (panda.NUM_JOINTS,)),
+                ("targets", "f4", (n,)),
                 ("forces", "f4", (k, 3)),
                 # Read by a reweighing.
                 ("factor", "f4"),
                 # Written by the worker. While it is at this environment, `busy` is its pid.
                 ("busy", "i4"),
-                ("state", "f4", (state_width(k),)),
+                ("state", "f4", (state_width(k, self.robot),)),
                 ("depth", "f4", (pixels, pixels)),
             ]
         )

@@ -1,4 +1,4 @@
-"""Builds the Panda as a PhysX articulation."""
+"""Builds a robot as a PhysX articulation."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -7,7 +7,7 @@ import numpy as np
 import sapien
 from sapien import physx
 
-from rma2_jax.scene import panda
+from rma2_jax.robots.robot import Box, Hand, Inertial, Robot
 from rma2_jax.sim.bodies import MassProperties
 
 
@@ -18,23 +18,27 @@ def _turn(axis: int, angle: float) -> sapien.Pose:
 
 
 IDENTITY = sapien.Pose()
-HAND_IN_LAST_LINK = sapien.Pose([0, 0, panda.HAND_OFFSET]) * _turn(2, panda.HAND_YAW)
 # PhysX joints move about or along their frame's x.
 _X_TO_Z = _turn(1, -math.pi / 2)
 _X_TO_Y = _turn(2, math.pi / 2)
 
 
-def box_pose(box: panda.Box) -> sapien.Pose:
+def box_pose(box: Box) -> sapien.Pose:
     """A collision box's pose in its link."""
     return sapien.Pose(box.centre) * _turn(0, box.roll)
 
 
-def finger_pose(side: int, opening: float) -> sapien.Pose:
+def hand_pose(hand: Hand) -> sapien.Pose:
+    """The hand's pose in the arm's last link."""
+    return sapien.Pose([0, 0, hand.offset]) * _turn(2, hand.yaw)
+
+
+def finger_pose(hand: Hand, side: int, opening: float) -> sapien.Pose:
     """The pose in the hand of the left (0) or right (1) finger."""
-    return _turn(2, side * math.pi) * sapien.Pose([0, opening, panda.FINGER_OFFSET])
+    return _turn(2, side * math.pi) * sapien.Pose([0, opening, hand.finger.offset])
 
 
-def _joined(parts: Sequence[tuple[panda.Inertial, sapien.Pose]]) -> MassProperties:
+def _joined(parts: Sequence[tuple[Inertial, sapien.Pose]]) -> MassProperties:
     """The mass properties of rigidly joined parts, by the parallel axis theorem."""
     masses = [part.mass for part, _ in parts]
     centres = np.array([(pose * sapien.Pose(part.centre)).p for part, pose in parts])
@@ -49,7 +53,7 @@ def _joined(parts: Sequence[tuple[panda.Inertial, sapien.Pose]]) -> MassProperti
 
 
 def _boxes(
-    boxes: Iterable[panda.Box], material: physx.PhysxMaterial, frame: sapien.Pose = IDENTITY
+    boxes: Iterable[Box], material: physx.PhysxMaterial, frame: sapien.Pose = IDENTITY
 ) -> list[physx.PhysxCollisionShape]:
     shapes = []
     for box in boxes:
@@ -59,16 +63,17 @@ def _boxes(
     return shapes
 
 
-def build_panda(
-    scene: sapien.Scene, base: sapien.Pose, groups: list[int], pad_offset: float
+def build_robot(
+    robot: Robot, scene: sapien.Scene, base: sapien.Pose, groups: list[int], pad_offset: float
 ) -> physx.PhysxArticulation:
-    """Adds a Panda to `scene`. Its links are the base, seven of the arm, and the two fingers.
+    """Adds the robot to `scene`. Its links are the base, the arm's, and the two fingers.
 
     The hand is merged into the last arm link, which is exact and saves the solver a body. Links
     feel no gravity, which is perfect gravity compensation.
     """
+    hand, finger, in_last_link = robot.hand, robot.hand.finger, hand_pose(robot.hand)
     surface = physx.PhysxMaterial(1.0, 1.0, 0.0)
-    rubber = physx.PhysxMaterial(panda.FINGER_FRICTION, panda.FINGER_FRICTION, 0.0)
+    rubber = physx.PhysxMaterial(finger.friction, finger.friction, 0.0)
     root = physx.PhysxArticulationLinkComponent()
     entities = [sapien.Entity().add_component(root)]
     root.joint.type = "fixed"
@@ -79,7 +84,7 @@ def build_panda(
         origin: sapien.Pose,
         axis: sapien.Pose,
         limits: tuple[float, float],
-        parts: Sequence[tuple[panda.Inertial, sapien.Pose]],
+        parts: Sequence[tuple[Inertial, sapien.Pose]],
         shapes: Iterable[physx.PhysxCollisionShape],
     ) -> physx.PhysxArticulationLinkComponent:
         link = physx.PhysxArticulationLinkComponent(parent)
@@ -92,27 +97,25 @@ def build_panda(
         joint = link.joint
         joint.type, joint.pose_in_parent, joint.pose_in_child = kind, origin * axis, axis
         joint.limit, joint.friction = np.array(limits), 0.0
-        joint.set_drive_properties(
-            panda.DRIVE_STIFFNESS, panda.DRIVE_DAMPING, panda.DRIVE_FORCE_LIMIT
-        )
+        joint.set_drive_properties(*robot.drive)
         return link
 
     last = root
-    for arm in panda.ARM:
+    for arm in robot.arm:
         parts, shapes = [(arm.inertial, IDENTITY)], _boxes(arm.boxes, surface)
-        if arm is panda.ARM[-1]:
-            parts.append((panda.HAND_INERTIAL, HAND_IN_LAST_LINK))
-            shapes += _boxes(panda.HAND_BOXES, surface, HAND_IN_LAST_LINK)
+        if arm is robot.arm[-1]:
+            parts.append((hand.inertial, in_last_link))
+            shapes += _boxes(hand.boxes, surface, in_last_link)
         origin = sapien.Pose(arm.origin) * _turn(0, arm.twist * math.pi / 2)
         last = add_link(last, "revolute_unwrapped", origin, _X_TO_Z, arm.limits, parts, shapes)
     for side in range(2):
-        shapes = _boxes(panda.FINGER_BOXES[:-1], rubber)  # The last lies inside the palm.
+        shapes = _boxes(finger.boxes[:-1], rubber)  # The last lies inside the palm.
         shapes[0].contact_offset = pad_offset
         for shape in shapes:
-            shape.patch_radius = shape.min_patch_radius = panda.FINGER_PATCH_RADIUS
-        origin = HAND_IN_LAST_LINK * finger_pose(side, 0.0)
-        parts = [(panda.FINGER_INERTIAL, IDENTITY)]
-        add_link(last, "prismatic", origin, _X_TO_Y, (0.0, panda.FINGER_TRAVEL), parts, shapes)
+            shape.patch_radius = shape.min_patch_radius = finger.patch_radius
+        origin = in_last_link * finger_pose(hand, side, 0.0)
+        parts = [(finger.inertial, IDENTITY)]
+        add_link(last, "prismatic", origin, _X_TO_Y, (0.0, finger.travel), parts, shapes)
 
     entities[0].pose = base
     for entity in entities:

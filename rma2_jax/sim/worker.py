@@ -1,6 +1,6 @@
 """A simulator process: `python -m rma2_jax.sim.worker SOCKET MEMORY INDEX COUNT`.
 
-It reads its set-up from standard input. Counting through all lanes, it steps every COUNT-th scene,
+It reads its set-up from standard input. Counting through all groups, it steps every COUNT-th scene,
 starting at INDEX. It ends when the socket closes, so it cannot outlive its trainer.
 """
 
@@ -8,6 +8,7 @@ import mmap
 import os
 import sys
 
+import msgspec
 import numpy as np
 
 from rma2_jax.sim import protocol
@@ -16,15 +17,15 @@ from rma2_jax.sim.world import World
 
 def serve(socket: int, memory: int, index: int, count: int) -> None:
     """Answers commands until there are no more."""
-    setup = protocol.Setup.from_json(sys.stdin.read())
-    lanes = np.frombuffer(mmap.mmap(memory, 0), setup.record).reshape(setup.lanes, -1)
+    setup = msgspec.json.decode(sys.stdin.read(), type=protocol.Setup)
+    groups = np.frombuffer(mmap.mmap(memory, 0), setup.record).reshape(setup.groups, -1)
 
-    def build(lane: int) -> list[World]:
-        first = (index - lane * setup.num_scenes) % count
+    def build(group: int) -> list[World]:
+        first = (index - group * setup.num_scenes) % count
         scenes = range(first, setup.num_scenes, count)
-        return [World(setup, lanes[lane, scene :: setup.num_scenes]) for scene in scenes]
+        return [World(setup, groups[group, scene :: setup.num_scenes]) for scene in scenes]
 
-    worlds = [build(lane) for lane in range(setup.lanes)]
+    worlds = [build(group) for group in range(setup.groups)]
     handlers = {
         protocol.STEP: World.step,
         protocol.RESET: World.reset,
@@ -32,12 +33,12 @@ def serve(socket: int, memory: int, index: int, count: int) -> None:
     }
     os.write(socket, protocol.READY)
     while command := os.read(socket, 2):
-        kind, lane = command[:1], command[1]
+        kind, group = command[:1], command[1]
         if kind == protocol.REBUILD:
-            worlds[lane].clear()
-            worlds[lane] = build(lane)
+            worlds[group].clear()
+            worlds[group] = build(group)
         else:
-            for world in worlds[lane]:
+            for world in worlds[group]:
                 handlers[kind](world)
         os.write(socket, command)
 

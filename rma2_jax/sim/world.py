@@ -8,14 +8,13 @@ import numpy as np
 import sapien
 from sapien import physx
 
-from rma2_jax.scene import panda
+from rma2_jax.assets.model import Geometry
 from rma2_jax.scene.episode import ABSENT, unpack_state
-from rma2_jax.scene.model import Geometry
 from rma2_jax.sim.bodies import Blueprint, Nothing, Placed, Placement
-from rma2_jax.sim.camera import CAMERA_IN_LAST_LINK, render_depth
+from rma2_jax.sim.camera import DepthCamera
 from rma2_jax.sim.mechanisms import MechanismBlueprint
 from rma2_jax.sim.protocol import Setup
-from rma2_jax.sim.robot import build_panda
+from rma2_jax.sim.robot import build_robot
 
 _SPACING = 1.5
 _RESTITUTION = 0.1
@@ -27,7 +26,6 @@ _JOINT_TO_CONTACT = np.array([[1, -1, -1], [-1, 1, -1]], np.float32)
 _NO_TORQUE = np.zeros(3, np.float32)
 _UNTOUCHED = np.zeros(6, np.float32)
 _PID = os.getpid()
-_AT_REST = np.zeros(panda.NUM_JOINTS, np.float32)
 
 _drive = physx.PhysxArticulationJoint.set_drive_target
 
@@ -45,10 +43,12 @@ class _Cell:
     def __init__(self, scene: sapien.Scene, index: int, setup: Setup) -> None:
         self.origin = np.array([index // 3 - 1, index % 3 - 1, 0], np.float32) * _SPACING
         self.groups = [1 << index, 1 << index, 0, 0]
-        base = sapien.Pose(self.origin + panda.BASE_POSITION)
+        base = sapien.Pose(self.origin + setup.robot.base_position)
         no_self_collision = [*self.groups[:2], 1, 0]
-        self.robot = build_panda(scene, base, no_self_collision, setup.solver.pad_offset)
-        self.last_link = self.robot.links[len(panda.ARM)]
+        self.robot = build_robot(
+            setup.robot, scene, base, no_self_collision, setup.solver.pad_offset
+        )
+        self.last_link = self.robot.links[len(setup.robot.arm)]
         # PhysX allows 65,536 materials in all, so each is made once and then changed.
         self.materials = [
             physx.PhysxMaterial(1.0, 1.0, _RESTITUTION) for _ in range(setup.num_bodies)
@@ -70,23 +70,23 @@ class World:
         self._system.timestep = 1 / solver.physics_hz
         self._scene = sapien.Scene([self._system])  # With no render system, it needs no Vulkan.
         self._scene.add_entity(_table())
-        self._setup = setup
+        self._setup, self._camera = setup, DepthCamera(setup.robot)
         self._fields = {name: records[name] for name in records.dtype.names or ()}
-        self._state = unpack_state(records["state"])
+        self._state = unpack_state(records["state"], setup.robot)
         self._cells = [_Cell(self._scene, i, setup) for i in range(len(records))]
         self._joints = [joint for cell in self._cells for joint in cell.robot.active_joints]
         self._origins = np.array([cell.origin for cell in self._cells])[:, None]
 
     def reset(self) -> None:
         """Starts the episodes of the records that ask for it, and reports their state."""
-        fields, state = self._fields, self._state
+        fields, state, at_rest = self._fields, self._state, np.zeros_like(self._state.joints[0])
         for index in fields["reset"].nonzero()[0].tolist():
             fields["busy"][index] = _PID
             self._replace_bodies(index)
             cell, joints = self._cells[index], fields["joints"][index]
-            cell.robot.qpos, cell.robot.qvel = joints, _AT_REST
+            cell.robot.qpos, cell.robot.qvel = joints, at_rest
             parts = [part for body in cell.bodies for part in body.report()]
-            fields["state"][index] = np.concatenate([joints, _AT_REST, _UNTOUCHED, *parts])
+            fields["state"][index] = np.concatenate([joints, at_rest, _UNTOUCHED, *parts])
             state.body_poses[index, :, :3] -= cell.origin
             if self._setup.depth:
                 self._render(index)
@@ -157,8 +157,8 @@ class World:
 
     def _render(self, index: int) -> None:
         cell = self._cells[index]
-        self._fields["depth"][index] = render_depth(
-            cell.last_link.entity_pose * CAMERA_IN_LAST_LINK,
+        self._fields["depth"][index] = self._camera.render(
+            cell.last_link.entity_pose * self._camera.in_last_link,
             self._state.joints[index, -2:],
             [solid for body in cell.bodies for solid in body.solids()],
         )

@@ -1,33 +1,56 @@
-"""Tasks, as pure JAX functions of raw state."""
+"""Tasks, as pure JAX functions of raw state and sensors, and the table of them."""
 
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from rma2_jax.scene import object_sets
+from rma2_jax.errors import InputError
+from rma2_jax.settings import Fields, Flags, Settings, fields_of
 from rma2_jax.tasks.base import Task
 from rma2_jax.tasks.faucet import Faucet
 from rma2_jax.tasks.peg import Peg
 from rma2_jax.tasks.pick import Pick
 from rma2_jax.tasks.rearrange import Rearrange
 
-REWARDS = ("shaped", "paper")
-
 
 class Entry(NamedTuple):
-    """A task, the catalogue of its objects, and the ranges that it is evaluated on."""
+    """A task that `--task` can name."""
 
     build: type[Task]
-    family: str  # The built-in task that it is or extends, whose recipes and flags it has.
-    catalogue: object_sets.Catalogue = object_sets.RIGID
-    ranges: str = "test"
+    family: str  # The built-in task that it is or extends, or else its own name.
     is_own: bool = False  # It is a user's, and these two are of it:
-    defaults: Mapping[str, Any] = {}
+    defaults: Flags = {}  # noqa: RUF012
     digest: str = ""  # of its code, where that can be read
 
 
-TASKS = {
-    "pick": Entry(Pick, "pick"),
-    "peg": Entry(Peg, "peg", object_sets.PEGS),
-    "faucet": Entry(Faucet, "faucet", object_sets.FAUCETS),
-    "rearrange": Entry(Rearrange, "rearrange", object_sets.BLOCKS, "nominal"),
+_BUILT_IN: dict[str, type[Task]] = {
+    "pick": Pick,
+    "peg": Peg,
+    "faucet": Faucet,
+    "rearrange": Rearrange,
 }
+TASKS = {name: Entry(task, name) for name, task in _BUILT_IN.items()}
+
+
+def lookup(name: str) -> Entry:
+    """The task of that name."""
+    if name not in TASKS:
+        raise InputError(
+            f"unknown --task={name}; choose from {', '.join(TASKS)}, or give the --task_file that "
+            "registers it"
+        )
+    return TASKS[name]
+
+
+def task_fields(training: bool = True) -> Fields:
+    """Every task's own settings, or only those that an evaluation may change."""
+    fields = fields_of(*(entry.build.Config for entry in TASKS.values()))
+    return {name: f for name, f in fields.items() if training or not f.metadata["training_only"]}
+
+
+def task_settings(name: str, flags: Flags) -> Settings:
+    """A task's own group. Among `flags`, other tasks' settings must be at their defaults."""
+    own = lookup(name).build.Config
+    for other, entry in TASKS.items():
+        for flag, field in fields_of(entry.build.Config).items():
+            if flag not in fields_of(own) and flags.get(flag, field.default) != field.default:
+                raise InputError(f"--{flag} needs --task={other}")
+    return own.of(flags)

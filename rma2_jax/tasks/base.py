@@ -1,25 +1,45 @@
 """The interface of a task. Its methods are pure functions of one environment."""
 
 import abc
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
-from rma2_jax.scene import panda
-from rma2_jax.scene.episode import ABSENT, Bodies, Episode, Noise, RawState
-from rma2_jax.scene.model import Model
+from rma2_jax.assets import object_sets
+from rma2_jax.assets.model import Model
+from rma2_jax.robots import DEFAULT_ROBOT
+from rma2_jax.robots.robot import Robot
+from rma2_jax.scene.episode import ABSENT, CONTROL_HZ, Bodies, Episode, Noise, RawState
+from rma2_jax.scene.sensors import Sensors
+from rma2_jax.settings import Flags, Settings
 from rma2_jax.tasks import controller
+from rma2_jax.tasks.frames import Frame
 
 _Tree = TypeVar("_Tree")
 Observation = dict[str, Array]
 
 _TABLE_MARGIN = 0.06
 
+# In a task with a set of objects, these groups have a row for each, and these masks mark rows.
+ITEM_GROUPS, ITEM_MASKS = ("object", "goal"), ("present", "focus")
 # The observation groups that a real robot has. The others exist only in simulation.
-DEPLOYABLE_GROUPS = ("agent", "object", "goal", "present", "focus", "depth")
+DEPLOYABLE_GROUPS = ("agent", *ITEM_GROUPS, *ITEM_MASKS, "depth")
+# The part of their recipes that the harder tasks share.
+THREE_PHASES = {
+    "adapter_steps": 400_000,
+    "tuning_steps": 900_000,
+    "num_envs": 512,
+    "minibatch_size": 640,
+    "hidden": (384, 256, 128),
+    "learning_rate": 5e-4,
+    "final_learning_rate": 3e-5,
+    "discount": 0.9,
+    "acting_noise": 0.7,
+}
 
 
 class Physics(NamedTuple):
@@ -37,7 +57,7 @@ class Physics(NamedTuple):
 
 
 class Difficulty(NamedTuple):
-    """How hard the hand-made goals of `rearrange` are. The defaults are `--goals=fixed`."""
+    """How hard the goals of a task that `has_curriculum` are. The defaults are `--goals=fixed`."""
 
     distance: float = 1.0  # multiplies the way from start to goal
     rotation: float = 1.0  # multiplies the error in rotation
@@ -50,9 +70,8 @@ class Assistance(NamedTuple):
 
     held: float = 0.0
     scattered: float = 0.0
-    loose: float = 0.0  # The share in which `rearrange` forgives more than 0.2 rad.
-    turns: bool = True  # If not, its goals have no orientation.
     difficulty: Difficulty = Difficulty()
+    own: Any = None  # In training, what the task's `assistance` gave.
 
     @property
     def share(self) -> float:
@@ -61,14 +80,12 @@ class Assistance(NamedTuple):
 
 
 class Options(NamedTuple):
-    """The settings that a task is built with. All but the first are for `rearrange`."""
+    """What a task is built with."""
 
     reward: str = "shaped"
-    least: int = 1  # objects in an episode
-    most: int = 1
-    turns: bool = True  # Goals have an orientation.
-    area: float = 0.3  # the side of the placement area
+    settings: Any = None  # of the task's own class `Config`. None stands for its defaults.
     holdout: str = ""
+    robot: Robot = DEFAULT_ROBOT
 
 
 DEFAULT_OPTIONS = Options()
@@ -116,27 +133,66 @@ class Markers(NamedTuple):
 class Task(abc.ABC):
     """Starts, observations, reward and success."""
 
-    models: Sequence[Any]  # the object set
+    Config: ClassVar[type[Settings]] = Settings  # Its own settings, which become flags.
+    catalogue = object_sets.RIGID  # the object sets that it takes
+    holdouts: ClassVar[tuple[str, ...]] = ()  # kinds of goal that `--holdout` may name
     legend: ClassVar[dict[str, str]] = {}  # What it adds to, or changes in, `gripper.LEGEND`.
+    test_ranges = "test"
     top_friction = 1.1  # of the training range
     action_size = controller.ACTION_SIZE
-    control_hz = panda.CONTROL_HZ
+    control_hz = CONTROL_HZ
+    num_objects = 1  # the most that an episode has to move
     ends_at_success = False  # Otherwise success is a state to stay in, and goes on paying.
+    tracks_poses = False  # Its sensors report the bodies' rotations and velocities too.
+    has_curriculum = False  # Its goals follow `Assistance.difficulty`.
+    robot = DEFAULT_ROBOT
 
-    def __init__(self, models: Sequence[Model], options: Options) -> None:
-        self.models = models
+    def __init__(self, models: Sequence[Any], options: Options = DEFAULT_OPTIONS) -> None:
+        self.models, self.robot = models, options.robot
+        self.config: Any = options.settings or self.Config()
+
+    @classmethod
+    def recipe(cls, chosen: Flags) -> dict[str, Any]:
+        """Its defaults for the flags of `rma2-train`, given those that the user has chosen."""
+        return {}
+
+    @classmethod
+    def evaluated(cls, trained: Any, holdout: str, changes: Flags) -> Any:
+        """Its settings in an evaluation, from those of training and those that the user changes."""
+        return trained.replace(**changes)
+
+    @classmethod
+    def holdout_models(cls, settings: Any, holdout: str) -> Sequence[Model]:
+        """The objects of a holdout that brings its own."""
+        return ()
+
+    def assistance(self, step: float) -> Any:
+        """Help of its own for `sample`, at a step of phase 1. Later phases count as infinity."""
+        return None
+
+    def tcp(self, state: RawState | Sensors) -> Frame:
+        """The tool centre point, as it truly is or as it is measured."""
+        return controller.tcp_frame(state.joints, self.robot)
 
     @abc.abstractmethod
     def sample(self, key: Array, model: Array, physics: Physics, assist: Assistance) -> Episode:
         """An episode with the given model."""
 
-    @abc.abstractmethod
-    def observe(self, episode: Episode, state: RawState) -> Observation:
-        """The groups `agent`, `object`, `goal`, `privileged`, and `progress` for the critic.
+    def known_goal(self, episode: Episode) -> Any:
+        """What a real robot would be told of its goal."""
+        return episode.goal
+
+    def observe_sensors(self, sensors: Sensors, goal: Any) -> Observation:
+        """The groups that are deployed, `agent`, `object` and `goal`, given the known goal.
 
         With a group `present` [K], `object` and `goal` are sets of K rows, and are not normalized.
         The group `focus` [K] then marks the row that the networks attend to.
         """
+        return {}
+
+    @abc.abstractmethod
+    def observe(self, episode: Episode, state: RawState) -> Observation:
+        """The groups made from the truth: `privileged`, and `progress` for the critic."""
 
     @abc.abstractmethod
     def rewards(self, episode: Episode, state: RawState) -> dict[str, Array]:
@@ -172,9 +228,9 @@ class Task(abc.ABC):
         """The action for a policy's output."""
         return controller.fine_action(output)
 
-    def joint_targets(self, episode: Episode, joints: Array, action: Array) -> Array:
-        """The drive targets [9] that carry out an action."""
-        return controller.joint_targets(joints, action)
+    def joint_targets(self, goal: Any, joints: Array, action: Array) -> Array:
+        """The targets that carry out an action, given the known goal and the measured joints."""
+        return controller.joint_targets(joints, action, self.robot)
 
 
 class Playable(Task):
@@ -202,6 +258,21 @@ class Playable(Task):
 def falloff(x: Array) -> Array:
     """1 at zero, and towards 0 beyond one."""
     return 1 - jnp.tanh(x)
+
+
+def stack(rows: Sequence[_Tree]) -> _Tree:
+    """Trees as one table, on the host."""
+    return jax.tree.map(lambda *column: np.stack(column), *rows)
+
+
+def take(table: Any, row: Array | int) -> Any:
+    """Rows of a table, at an index that may be traced."""
+    return jax.tree.map(lambda column: jnp.asarray(column)[row], table)
+
+
+def joined(groups: Mapping[str, Sequence[Any]]) -> Observation:
+    """Each group's scalars and vectors, as one vector."""
+    return {name: jnp.hstack(parts) for name, parts in groups.items()}
 
 
 def choose(condition: Array, one: _Tree, other: _Tree) -> _Tree:

@@ -1,5 +1,6 @@
-"""The Panda's kinematics, and the controller that turns an action into joint targets."""
+"""A robot's kinematics, and the controller that turns an action into joint targets."""
 
+import functools
 from collections.abc import Sequence
 
 import jax
@@ -8,7 +9,8 @@ import numpy as np
 from jax import Array
 from jax.scipy import linalg
 
-from rma2_jax.scene import panda
+from rma2_jax.robots import DEFAULT_ROBOT
+from rma2_jax.robots.robot import Robot
 from rma2_jax.tasks import frames
 from rma2_jax.tasks.frames import Frame
 
@@ -16,15 +18,12 @@ ACTION_SIZE = 7
 LEVEL_ACTION_SIZE = 6
 _MAX_TRANSLATION = 0.1
 _MAX_ROTATION = 0.1
-_FINGER_TARGETS = (-0.01, panda.FINGER_TRAVEL)
+_SQUEEZE = -0.01  # A finger's least target is past its stop, so that it presses.
 _DAMPING = 0.03
 _LEVEL_TRANSLATION, _LEVEL_ROTATION = 0.08, 0.5
 _KEPT_PITCH = 0.6  # The rest springs back, or an exploring gripper would wander onto its side.
-_SHUT, _WIDE = 0.035, 0.05  # The second is past the stop, so that they are open within a step.
+_SHUT, _WIDE = 0.875, 1.25  # of their travel. Aimed past the stop, fingers open within a step.
 _LEVEL_LIMITS = np.array([(-1.8, -1.2), (2.9, 1.2)], np.float32)  # of yaw and pitch
-_LOWER, _UPPER = np.array([link.limits for link in panda.ARM], np.float32).T
-_ORIGINS = np.array([link.origin for link in panda.ARM], np.float32)
-_TWISTS = np.array([link.twist for link in panda.ARM], np.float32)
 
 
 def _turn(x: Array, y: Array, angle: Array | float) -> tuple[Array, Array]:
@@ -32,8 +31,8 @@ def _turn(x: Array, y: Array, angle: Array | float) -> tuple[Array, Array]:
     return cos * x + sin * y, cos * y - sin * x
 
 
-def link_frames(joints: Array) -> Array:
-    """Each arm link's position and its three axes, as [7, 4, 3]."""
+def link_frames(joints: Array, robot: Robot = DEFAULT_ROBOT) -> Array:
+    """Each arm link's position and its three axes, as [links, 4, 3]."""
 
     def link(parent: Frame, row: Sequence[Array]) -> tuple[Frame, Array]:
         origin, twist, angle = row
@@ -42,59 +41,62 @@ def link_frames(joints: Array) -> Array:
         child = Frame(position, jnp.stack([*_turn(x, y, angle), z]))
         return child, jnp.vstack(child)
 
-    base = Frame(jnp.array(panda.BASE_POSITION), jnp.eye(3))
-    rows = jnp.asarray(_ORIGINS), jnp.asarray(_TWISTS), joints[:7]
+    base = Frame(jnp.array(robot.base_position), jnp.eye(3))
+    origins, twists, *_ = zip(*robot.arm, strict=True)
+    rows = jnp.array(origins, float), jnp.array(twists, float), joints[: len(robot.arm)]
     # With one output, the loop is the same for every caller, and XLA runs it once for them all.
     return jax.lax.scan(link, base, rows)[1]
 
 
-@jax.jit  # Traced once, however often a task asks.
-def kinematics(joints: Array) -> tuple[Frame, Array]:
-    """The TCP's frame, and the Jacobian [6, 7] of its linear and angular velocity in the world."""
-    links = link_frames(joints)
+@functools.partial(jax.jit, static_argnames="robot")  # Traced once, however often a task asks.
+def kinematics(joints: Array, robot: Robot = DEFAULT_ROBOT) -> tuple[Frame, Array]:
+    """The TCP's frame, and the Jacobian [6, links] of its linear and angular world velocity."""
+    links, hand = link_frames(joints, robot), robot.hand
     positions, axes, (origin, x, y, z) = links[:, 0], links[:, 3], links[-1]
-    position = origin + (panda.HAND_OFFSET + panda.TCP_OFFSET) * z
+    position = origin + (hand.offset + hand.tcp_offset) * z
     jacobian = jnp.concatenate([jnp.cross(axes, position - positions), axes], -1).T
-    return Frame(position, jnp.stack([*_turn(x, y, panda.HAND_YAW), z])), jacobian
+    return Frame(position, jnp.stack([*_turn(x, y, hand.yaw), z])), jacobian
 
 
-def tcp_frame(joints: Array) -> Frame:
+def tcp_frame(joints: Array, robot: Robot = DEFAULT_ROBOT) -> Frame:
     """The tool centre point, between the fingertips, with the hand's axes."""
-    return kinematics(joints)[0]
+    return kinematics(joints, robot)[0]
 
 
-def inverse_kinematics(joints: Array, target: Frame, iterations: int) -> Array:
-    """Arm joints [7] near `joints` that put the TCP at `target`, or as near to it as they can.
+def inverse_kinematics(
+    joints: Array, target: Frame, iterations: int, robot: Robot = DEFAULT_ROBOT
+) -> Array:
+    """Arm joints near `joints` that put the TCP at `target`, or as near to it as they can.
 
     Damped least squares, Δq = Jᵀ(JJᵀ + λ²I)⁻¹e, which stays finite at a singularity.
     """
+    lower, upper = np.array([link.limits for link in robot.arm], np.float32).T
 
     def improve(_: int, arm: Array) -> Array:
-        tcp, jacobian = kinematics(arm)
+        tcp, jacobian = kinematics(arm, robot)
         turn = jnp.cross(tcp.axes, target.axes).sum(0) / 2
         error = jnp.concatenate([target.position - tcp.position, turn])
         gram = (jacobian[:, None] * jacobian).sum(-1) + _DAMPING**2 * jnp.eye(6)
         change = (jacobian * linalg.cho_solve(linalg.cho_factor(gram), error)[:, None]).sum(0)
-        return jnp.clip(arm + change, _LOWER, _UPPER)
+        return jnp.clip(arm + change, lower, upper)
 
-    return jax.lax.fori_loop(0, iterations, improve, joints[:7], unroll=iterations <= 2)
+    return jax.lax.fori_loop(0, iterations, improve, joints[: len(lower)], unroll=iterations <= 2)
 
 
-def joint_targets(joints: Array, action: Array) -> Array:
-    """Drive targets [9] for an action in [-1, 1]⁷: ManiSkill's `pd_ee_delta_pose`.
+def joint_targets(joints: Array, action: Array, robot: Robot = DEFAULT_ROBOT) -> Array:
+    """The joints' targets for an action in [-1, 1]⁷: ManiSkill's `pd_ee_delta_pose`.
 
     The action is a translation and a rotation vector, both in the TCP's frame and relative to its
     present pose, then the finger opening.
     """
-    action, tcp = jnp.clip(action, -1.0, 1.0), tcp_frame(joints)
+    action, tcp = jnp.clip(action, -1.0, 1.0), tcp_frame(joints, robot)
     rotation = action[3:6] / jnp.maximum(frames.norm(action[3:6]), 1.0) * _MAX_ROTATION
     target = Frame(
         tcp.position + tcp.to_world(action[:3] * _MAX_TRANSLATION),
         frames.rotate(frames.quaternion(tcp.to_world(rotation)), tcp.axes),
     )
-    low, high = _FINGER_TARGETS
-    opening = low + (action[6] + 1) / 2 * (high - low)
-    return jnp.concatenate([inverse_kinematics(joints, target, 2), jnp.full(2, opening)])
+    opening = _SQUEEZE + (action[6] + 1) / 2 * (robot.hand.finger.travel - _SQUEEZE)
+    return jnp.concatenate([inverse_kinematics(joints, target, 2, robot), jnp.full(2, opening)])
 
 
 def level_frame(position: Array, yaw: Array, pitch: Array | float) -> Frame:
@@ -112,22 +114,24 @@ def level_angles(tcp: Frame) -> tuple[Array, Array]:
     return yaw, jnp.arctan2(x[2], -z[2])
 
 
-def level_targets(joints: Array, action: Array, low: Array, high: Array) -> Array:
-    """Drive targets [9] that keep the fingers level and the TCP in a box, for an action [6].
+def level_targets(
+    joints: Array, action: Array, low: Array, high: Array, robot: Robot = DEFAULT_ROBOT
+) -> Array:
+    """The joints' targets that keep the fingers level and the TCP in a box, for an action [6].
 
     The action is a translation along the gripper's heading, to its left and up; then changes of yaw
     and of pitch; then the fingers. Open ones squeeze below -0.1, and shut ones let go only above
     0.5, so that a policy that is still exploring keeps hold of things.
     """
-    tcp = tcp_frame(joints)
+    tcp, travel = tcp_frame(joints, robot), robot.hand.finger.travel
     yaw, pitch = level_angles(tcp)
     position = tcp.position + frames.rotate(frames.yaw(yaw), _LEVEL_TRANSLATION * action[:3])
     angles = jnp.clip(
         jnp.array([yaw, _KEPT_PITCH * pitch]) + _LEVEL_ROTATION * action[3:5], *_LEVEL_LIMITS
     )
-    arm = inverse_kinematics(joints, level_frame(jnp.clip(position, low, high), *angles), 2)
-    squeezes = action[5] < jnp.where(joints[7:].mean() < _SHUT, 0.5, -0.1)
-    return jnp.append(arm, jnp.full(2, jnp.where(squeezes, _FINGER_TARGETS[0], _WIDE)))
+    arm = inverse_kinematics(joints, level_frame(jnp.clip(position, low, high), *angles), 2, robot)
+    squeezes = action[5] < jnp.where(joints[-2:].mean() < _SHUT * travel, 0.5, -0.1)
+    return jnp.append(arm, jnp.full(2, jnp.where(squeezes, _SQUEEZE, _WIDE * travel)))
 
 
 def fine_action(output: Array) -> Array:

@@ -1,22 +1,25 @@
 """Faucet turning: turn one handle through nine tenths of its range."""
 
+import functools
 from collections.abc import Sequence
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from rma2_jax.scene import panda
+from rma2_jax.assets import object_sets
+from rma2_jax.assets.mechanism import Mechanism, MechanismModel
+from rma2_jax.robots.robot import Hand
 from rma2_jax.scene.episode import Bodies, Episode, RawState
-from rma2_jax.scene.mechanism import Mechanism, MechanismModel
-from rma2_jax.tasks import base, controller, frames, gripper, starts
+from rma2_jax.scene.sensors import Sensors
+from rma2_jax.settings import Flags
+from rma2_jax.tasks import base, frames, gripper, starts
 from rma2_jax.tasks.base import Assistance, Observation, Physics, falloff
 from rma2_jax.tasks.frames import Frame
 
-_HOME = np.array([0, -0.785, 0, -2.356, 0, 1.57, 0.785], np.float32)
-_CENTRE = np.array([panda.BASE_POSITION[0] + 0.56, 0], np.float32)  # The robot stands closer.
+_AHEAD = 0.56  # of the robot's base, which is closer than the other tasks' objects
 _UNLIMITED = (0.0, np.pi / 2)
 _SURFACE_POINTS, _RIM_POINTS, _CLOUD_POINTS = 64, 24, 384
 _LENGTHS = ("centre", "pivot", "surface", "rim")
@@ -74,7 +77,7 @@ def _aim(handle: Handle, state: RawState, tcp: Frame) -> _Aim:
     motion = jnp.cross(handle.axis, handle.rim - handle.pivot)
     leverage = frames.norm(motion)
     forward = motion / leverage[:, None]
-    tips = tcp.position + (state.joints[7:] * jnp.array([1, -1]))[:, None] * tcp.axes[1]
+    tips = tcp.position + (state.joints[-2:] * jnp.array([1, -1]))[:, None] * tcp.axes[1]
     offsets = handle.rim - 0.012 * forward - frame.to_local(tips - frame.position)[:, None]
     finger, best = jnp.divmod(jnp.argmin(frames.dot(offsets, offsets)), len(forward))
     return _Aim(
@@ -82,10 +85,12 @@ def _aim(handle: Handle, state: RawState, tcp: Frame) -> _Aim:
     )
 
 
-def _near(point: Array, cloud: Array, reach: Array, wide: Array, draws: Array) -> starts.Start:
+def _near(
+    point: Array, cloud: Array, reach: Array, wide: Array, draws: Array, travel: float
+) -> starts.Start:
     """The gripper within `reach` of `point`, pointing roughly down. It is usable if it is clear."""
     offset, turn, (opening, _, _) = 2 * draws[0] - 1, 2 * draws[1] - 1, draws[2]
-    opening = jnp.clip(2 * opening - 0.5 + 2 * wide, 0.0, 1.0) * panda.FINGER_TRAVEL
+    opening = jnp.clip(2 * opening - 0.5 + 2 * wide, 0.0, 1.0) * travel
     position = point + reach * offset + jnp.array([0, 0, 0.7 * reach])
     rotation = frames.compose(
         frames.quaternion(turn * jnp.array([0.25, 0.25, 0])), frames.yaw(1.5 * turn[2])
@@ -100,6 +105,7 @@ def _near(point: Array, cloud: Array, reach: Array, wide: Array, draws: Array) -
 class Faucet(base.Task):
     """ManiSkill's `TurnFaucet`. The one body stands for the handle that must be turned."""
 
+    catalogue = object_sets.FAUCETS
     legend: ClassVar = {
         "object": "offset(handle - TCP) 6, the position of the handle's centre of mass 3",
         "goal": "the angle to turn it by 1",
@@ -108,28 +114,37 @@ class Faucet(base.Task):
     def __init__(
         self, models: Sequence[MechanismModel], options: base.Options = base.DEFAULT_OPTIONS
     ) -> None:
-        self.models = models
-        self._terms = {"shaped": _shaped_terms, "paper": _paper_terms}[options.reward]
+        super().__init__(models, options)
+        paper = functools.partial(_paper_terms, self.robot.hand)
+        self._terms: Any = {"shaped": _shaped_terms, "paper": paper}[options.reward]
         handles = [_handle(m.mechanism, link) for m in models for link in m.mechanism.handles]
-        self._handles = jax.tree.map(lambda *column: np.stack(column), *handles)
+        self._handles = base.stack(handles)
         counts = np.array([len(model.mechanism.handles) for model in models])
         clouds = np.stack([_cloud(model.mechanism) for model in models])
-        self._faucets = (
-            counts.cumsum() - counts,
-            counts,
-            np.array([m.density for m in models]),
-            clouds,
-        )
+        densities = np.array([model.density for model in models])
+        self._faucets = counts.cumsum() - counts, counts, densities, clouds
+
+    @classmethod
+    def recipe(cls, chosen: Flags) -> dict[str, Any]:
+        """Real handles are heavy and have short levers.
+
+        The reference solver's joint friction jams them unless they are pushed well, which the fast
+        one never teaches.
+        """
+        own = {"steps": 7_000_000, "held_starts": 0.35, "episode_steps": 70, "latent_size": 32}
+        real = {"steps": 5_500_000, "final_share": 0.25, "focus": 0.5}
+        return base.THREE_PHASES | own | ({} if chosen["objects"] == "faucets" else real)
 
     def sample(self, key: Array, model: Array, physics: Physics, assist: Assistance) -> Episode:
         """The faucet stands within 5 cm and 15° of its place, and any one handle is the target."""
-        first, count, density, cloud = (jnp.asarray(column)[model] for column in self._faucets)
+        first, count, density, cloud = base.take(self._faucets, model)
         seed, joint_key, key = jax.random.split(key, 3)
         draws = jax.random.uniform(key, (3 * _TRIES + 2, 3))
         place, (which, kind, astride) = 2 * draws[0] - 1, draws[1]
-        pose = jnp.hstack([_CENTRE + 0.05 * place[:2], 0, frames.yaw(np.pi / 12 * place[2])])
+        centre = np.add(self.robot.base_position[:2], (_AHEAD, 0))
+        pose = jnp.hstack([centre + 0.05 * place[:2], 0, frames.yaw(np.pi / 12 * place[2])])
         row = first + (which * count).astype(int)
-        handle = jax.tree.map(lambda column: jnp.asarray(column)[row], self._handles)
+        handle = base.take(self._handles, row)
         scale, density = physics.scale, physics.density * density
         lengths = {name: scale * getattr(handle, name) for name in _LENGTHS}
         handle = handle._replace(**lengths, mass=density * scale**3 * handle.mass)
@@ -139,28 +154,41 @@ class Faucet(base.Task):
         astride = (kind < assist.held) & (astride < 0.5)
         points = handle.rim[:_TRIES] * ~astride
         points = handle.centre + handle.pivot + frames.rotate(shut, points - handle.pivot)
-        tries = jax.vmap(_near, (0, None, None, None, 0))(
+        tries = jax.vmap(_near, (0, None, None, None, 0, None))(
             foot.position + foot.to_world(points),
             foot.position + foot.to_world(scale * cloud),
             jnp.select([astride, kind < assist.held], [0.005, 0.03], 0.1),
             astride,
             draws[2:].reshape(_TRIES, 3, 3),
+            self.robot.hand.finger.travel,
         )
-        start = jax.tree.map(lambda column: column[jnp.argmax(tries.usable)], tries)
-        joints, _ = starts.begin(joint_key, _HOME, 0.0, pose, start, kind < assist.share)
+        start = base.take(tries, jnp.argmax(tries.usable))
+        joints, _ = starts.begin(
+            self.robot, joint_key, self.robot.homes.retracted, 0.0, pose, start, kind < assist.share
+        )
         body = Bodies(model, jnp.full(3, scale), density, physics.friction, pose, handle.link)
         return physics.episode(seed, joints, jax.tree.map(lambda value: value[None], body), handle)
 
+    def known_goal(self, episode: Episode) -> Array:
+        """The angle to turn, but not which way."""
+        return episode.goal.target - episode.goal.lower
+
+    def observe_sensors(self, sensors: Sensors, goal: Array) -> Observation:
+        """Only the handle's position is measured."""
+        tcp, seen = self.tcp(sensors), sensors.body_positions[0]
+        return {
+            "agent": gripper.proprioception(sensors, self.robot),
+            "object": jnp.append(gripper.offset_features(tcp, seen - tcp.position), seen),
+            "goal": jnp.atleast_1d(goal),
+        }
+
     def observe(self, episode: Episode, state: RawState) -> Observation:
-        """The handle's position and the angle to turn are known. Its shape and axis are hidden."""
-        tcp, pose, handle = controller.tcp_frame(state.joints), state.body_poses[0], episode.goal
-        seen, aim = pose[:3] + episode.noise.position, _aim(handle, state, tcp)
-        biased = gripper.biased_frame(pose, episode.noise, tcp)
+        """The handle's shape and axis are hidden."""
+        tcp, pose, handle = self.tcp(state), state.body_poses[0], episode.goal
+        aim, biased = _aim(handle, state, tcp), gripper.biased_frame(pose, episode.noise, tcp)
         pivot = tcp.to_local(pose[:3] - tcp.position) + biased.to_world(handle.pivot)
         angle, change = state.hinges[0]
         groups = {
-            "object": [gripper.offset_features(tcp, seen - tcp.position), seen],
-            "goal": [handle.target - handle.lower],
             "privileged": [
                 gripper.reach_features(biased, handle.surface),
                 *(biased.to_world(handle.axis), pivot, jnp.tanh(20 * pivot)),
@@ -177,8 +205,7 @@ class Faucet(base.Task):
                 *(jnp.log(handle.mass), episode.bodies.friction),
             ],
         }
-        agent = gripper.agent_features(state, episode.noise)
-        return {"agent": agent} | {name: jnp.hstack(parts) for name, parts in groups.items()}
+        return base.joined(groups)
 
     def success(self, episode: Episode, state: RawState) -> Array:
         """The handle is past its target angle."""
@@ -200,7 +227,7 @@ class Faucet(base.Task):
 
     def rewards(self, episode: Episode, state: RawState) -> dict[str, Array]:
         """Success pays 1, in place of the terms that lead to it."""
-        terms = self._terms(episode.goal, state, controller.tcp_frame(state.joints))
+        terms = self._terms(episode.goal, state, self.tcp(state))
         return base.pay(self.success(episode, state), terms)
 
 
@@ -215,12 +242,12 @@ def _shaped_terms(handle: Handle, state: RawState, tcp: Frame) -> dict[str, Arra
     return {name: term / 8 for name, term in terms.items()}
 
 
-def _paper_terms(handle: Handle, state: RawState, tcp: Frame) -> dict[str, Array]:
+def _paper_terms(hand: Hand, handle: Handle, state: RawState, tcp: Frame) -> dict[str, Array]:
     """The gap is from points on the handle to the nearer finger pad."""
-    frame, pad = frames.from_pose(state.body_poses[0]), panda.FINGER_PAD
+    frame, pad = frames.from_pose(state.body_poses[0]), hand.finger.boxes[0]
     points = tcp.to_local(frame.position + frame.to_world(handle.surface) - tcp.position)
-    across = (state.joints[7:, None] + pad.centre[1]) * jnp.array([[0, 1, 0], [0, -1, 0]])
-    pads = across.at[:, 2].set(panda.FINGER_OFFSET + pad.centre[2] - panda.TCP_OFFSET)
+    across = (state.joints[-2:, None] + pad.centre[1]) * jnp.array([[0, 1, 0], [0, -1, 0]])
+    pads = across.at[:, 2].set(hand.finger.offset + pad.centre[2] - hand.tcp_offset)
     gap = frames.norm(jnp.maximum(abs(points[:, None] - pads) - jnp.array(pad.size) / 2, 0)).min()
     angle, change = state.hinges[0]
     terms = {

@@ -7,8 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from rma2_jax.scene import panda
+from rma2_jax.robots import DEFAULT_ROBOT
+from rma2_jax.robots.robot import Robot
 from rma2_jax.scene.episode import Episode, Noise, RawState
+from rma2_jax.scene.sensors import Sensors
 from rma2_jax.tasks import controller, frames
 from rma2_jax.tasks.frames import Frame
 
@@ -23,8 +25,8 @@ _DIRECTIONS = np.array(
 )
 # What an export says of the groups and the action. A number is a count of entries.
 LEGEND = {
-    "agent": "joint positions 9, joint velocities 9, the TCP's position 3, its x, y and z axes 9, "
-    "its linear and angular velocity in its own frame 6",
+    "agent": "joint positions {joints}, joint velocities {joints}, the TCP's position 3, "
+    "its x, y and z axes 9, its linear and angular velocity in its own frame 6",
     "offset": "offset(d) is d in the TCP's frame 3, then tanh(20 times that) 3",
     "depth": "32 x 32 x 2 from the wrist camera's z-depth d: log(0.15 / min(d, 0.5)), then "
     "tanh(40 h) for the height h of the point seen, or 0 where d is 1 or more",
@@ -34,22 +36,25 @@ LEGEND = {
 }
 
 
-def is_grasping(state: RawState, degrees: float) -> Array:
+def is_grasping(state: RawState | Sensors, degrees: float) -> Array:
     """Whether contact pushes each finger within `degrees` of its opening direction."""
     outward = state.finger_forces[:, 1] * jnp.array([1.0, -1.0])
     force = frames.norm(state.finger_forces)
     return jnp.all((force >= _MIN_FORCE) & (outward >= force * math.cos(math.radians(degrees))))
 
 
-def nearest(state: RawState, tcp: Frame, among: Array) -> Array:
+def nearest(state: RawState | Sensors, tcp: Frame, among: Array) -> Array:
     """The index of the body, of those that `among` marks, that the fingers are taken to touch."""
-    return jnp.argmin(
-        jnp.where(among, frames.norm(state.body_poses[:, :3] - tcp.position), jnp.inf)
-    )
+    return jnp.argmin(jnp.where(among, frames.norm(state.body_positions - tcp.position), jnp.inf))
 
 
 def disturb(
-    masses: Array, episode: Episode, state: RawState, previous: Array, step: Array
+    masses: Array,
+    episode: Episode,
+    state: RawState,
+    previous: Array,
+    step: Array,
+    robot: Robot = DEFAULT_ROBOT,
 ) -> tuple[Array, Array]:
     """This step's disturbance [3] in m/s², and the forces [K, 3] that it puts on a held object.
 
@@ -61,16 +66,23 @@ def disturb(
     radius = jnp.sqrt(1 - z**2)
     drawn = episode.disturbance * jnp.array([radius * jnp.cos(angle), radius * jnp.sin(angle), z])
     disturbance = jnp.where(chance < _DISTURBANCE_CHANCE, drawn, _DISTURBANCE_DECAY * previous)
-    held = jnp.arange(len(masses)) == nearest(state, controller.tcp_frame(state.joints), masses > 0)
+    tcp = controller.tcp_frame(state.joints, robot)
+    held = jnp.arange(len(masses)) == nearest(state, tcp, masses > 0)
     return disturbance, is_grasping(state, 85) * (held * masses)[:, None] * disturbance
 
 
-def agent_features(state: RawState, noise: Noise) -> Array:
-    """Biased joint positions, joint velocities, and the TCP's pose and local velocity."""
-    tcp, jacobian = controller.kinematics(state.joints)
-    velocity = tcp.to_local((jacobian * state.joint_velocities[:7]).sum(1).reshape(2, 3))
-    parts = (state.joints + noise.joints, state.joint_velocities, *tcp, velocity)
+def proprioception(sensors: Sensors, robot: Robot) -> Array:
+    """Joint positions and velocities, and the TCP's pose and its velocity in its own frame."""
+    tcp, jacobian = controller.kinematics(sensors.joints, robot)
+    velocity = tcp.to_local((jacobian * sensors.joint_velocities[:-2]).sum(1).reshape(2, 3))
+    parts = (sensors.policy_joints, sensors.joint_velocities, *tcp, velocity)
     return jnp.concatenate([part.ravel() for part in parts])
+
+
+def agent_features(state: RawState, noise: Noise, robot: Robot = DEFAULT_ROBOT) -> Array:
+    """The same, for a task that makes its deployed groups from the raw state, in `observe`."""
+    sensors = Sensors(state.joints, state.joint_velocities, state.joints + noise.joints)
+    return proprioception(sensors, robot)
 
 
 def offset_features(tcp: Frame, offset: Array) -> Array:
@@ -91,19 +103,19 @@ def reach_features(in_gripper: Frame, outline: Array) -> Array:
     return jnp.append(reach.max(1), reach.min(1))
 
 
-def force_features(state: RawState) -> Array:
+def force_features(state: RawState | Sensors) -> Array:
     """The fingers' forces. Along x only the sum counts: the difference is the solver's whim."""
     return jnp.tanh(jnp.append(state.finger_forces[:, 1:], state.finger_forces[:, 0].sum()) / 20)
 
 
-def depth_features(depth: Array, tcp: Frame) -> Array:
+def depth_features(depth: Array, tcp: Frame, robot: Robot = DEFAULT_ROBOT) -> Array:
     """Two channels [pixels, pixels, 2] of order one: nearness, and height above the table.
 
     The height follows from the image and the robot's own pose. It is zero on the table, so objects
     stand out however the camera is held.
     """
-    camera_height = tcp.position[2] + frames.dot(jnp.array(panda.CAMERA_IN_TCP), tcp.axes[:, 2])
-    height = camera_height + depth * frames.dot(jnp.asarray(panda.camera_rays()), tcp.axes[:, 2])
+    camera_height = tcp.position[2] + frames.dot(jnp.array(robot.camera_in_tcp), tcp.axes[:, 2])
+    height = camera_height + depth * frames.dot(jnp.asarray(robot.camera.rays()), tcp.axes[:, 2])
     nearness = jnp.log(0.15 / jnp.minimum(depth, 0.5))
     return jnp.stack([nearness, jnp.tanh(40 * height) * (depth < 1.0)], -1)
 

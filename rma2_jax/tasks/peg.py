@@ -1,24 +1,26 @@
 """Peg insertion: pick up a square peg, and push it sideways into a hole 3 mm wider all round."""
 
 from collections.abc import Sequence
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from rma2_jax.scene import panda, shapes
+from rma2_jax.assets import object_sets
+from rma2_jax.assets.generated import shapes
+from rma2_jax.assets.model import Model
 from rma2_jax.scene.episode import Bodies, Episode, RawState
-from rma2_jax.scene.model import Model
-from rma2_jax.tasks import base, controller, frames, gripper, starts
+from rma2_jax.scene.sensors import Sensors
+from rma2_jax.settings import Flags
+from rma2_jax.tasks import base, frames, gripper, starts
 from rma2_jax.tasks.base import Assistance, Observation, Physics, choose, falloff
 from rma2_jax.tasks.frames import Frame
 
 CLEARANCE = 0.003
 _SHORTFALL = 0.015  # The tip may stop this far before the hole's centre.
 _DENSITY = 1000.0
-_HOME = np.pi * np.array([0, 1 / 8, 0, -5 / 8, 0, 3 / 4, -1 / 4], np.float32)
 _LAYOUTS = 32  # The longest peg overlaps its block in under half of them.
 _CORNERS = shapes.box((2, 2, 2)).astype(np.float32)
 
@@ -83,7 +85,7 @@ def _walls(goal: Goal, offset: Array) -> tuple[Array, Array]:
     return jnp.hstack([goal.position + goal.hole.to_world(centres), turns]), half_sizes
 
 
-def _held(goal: Goal, resting: Array, draws: Array) -> starts.Start:
+def _held(goal: Goal, resting: Array, draws: Array, travel: float) -> starts.Start:
     """The peg in the fingers: on the table, or at the hole and the less aligned the further out."""
     (on_table, gap, _), shift, turn, slip = draws[0], *(2 * draws[1:4] - 1)
     gap = (0.15 + 0.3 * goal.half_length) * gap**2 - 0.3 * goal.half_length
@@ -100,13 +102,13 @@ def _held(goal: Goal, resting: Array, draws: Array) -> starts.Start:
     wrist = frames.compose(pose[3:], frames.quaternion(jnp.array([0, 0.04 * slip[2], 0])))
     tcp = Frame(pose[:3] + frames.rotate(pose[3:], grip), frames.rotate(wrist, starts.TOP_DOWN))
     opening = goal.half_width + 0.0005
-    return starts.Start(tcp, opening, pose, opening < panda.FINGER_TRAVEL)
+    return starts.Start(tcp, opening, pose, opening < travel)
 
 
 class Peg(base.Task):
     """ManiSkill's `PegInsertionSide`. The peg is body 0, and the block is four fixed boxes."""
 
-    top_friction = 1.5
+    catalogue, top_friction = object_sets.PEGS, 1.5
     legend: ClassVar = {
         "object": "offset(peg - TCP) 6, the peg's centre in the hole's frame 3, its height 1",
         "goal": "offset(hole - TCP) 6, the hole's inward axis a in the TCP's frame 3, "
@@ -117,8 +119,20 @@ class Peg(base.Task):
     def __init__(
         self, models: Sequence[Model], options: base.Options = base.DEFAULT_OPTIONS
     ) -> None:
-        self.models = models
+        super().__init__(models, options)
         self._terms = {"shaped": _shaped_terms, "paper": _paper_terms}[options.reward]
+
+    @classmethod
+    def recipe(cls, chosen: Flags) -> dict[str, Any]:
+        """Training ends on the close solver, so that the policy meets the jams of a test."""
+        return base.THREE_PHASES | {
+            "steps": 4_500_000,
+            "final_share": 0.12,
+            "curriculum_steps": 800_000,
+            "held_starts": 0.5,
+            "scattered_starts": 0.15,
+            "min_std": 0.12,
+        }
 
     def sample(self, key: Array, model: Array, physics: Physics, assist: Assistance) -> Episode:
         """A layout in which the peg and the block overlap is drawn again."""
@@ -141,13 +155,16 @@ class Peg(base.Task):
         density, half_size = _DENSITY * physics.density, jnp.array([length, width, width])
         goal = Goal(hole, block[2], length, width, density * 8 * half_size.prod())
 
-        missed = starts.scattered(pose, half_size * _CORNERS, draws[2:5], np.pi / 2)
+        home, travel = self.robot.homes.sideways, self.robot.hand.finger.travel
+        missed = starts.scattered(self.robot, pose, half_size * _CORNERS, draws[2:5], np.pi / 2)
         before = goal.hole.to_local(missed.tcp.position - hole)[0] < -length - 0.12
         start = choose(
-            kind < assist.held, _held(goal, pose, draws[2:6]), missed._replace(usable=before)
+            kind < assist.held,
+            _held(goal, pose, draws[2:6], travel),
+            missed._replace(usable=before),
         )
         joints, pose = starts.begin(
-            joint_key, _HOME, panda.FINGER_TRAVEL, pose, start, kind < assist.share
+            self.robot, joint_key, home, travel, pose, start, kind < assist.share
         )
         walls, half_sizes = _walls(goal, offset)
         bodies = Bodies(
@@ -160,14 +177,17 @@ class Peg(base.Task):
         )
         return physics.episode(seed, joints, bodies, goal)
 
-    def observe(self, episode: Episode, state: RawState) -> Observation:
-        """The hole's pose and width are known. The peg's length and orientation are hidden."""
-        tcp, pose, goal = controller.tcp_frame(state.joints), state.body_poses[0], episode.goal
-        hole, fit, seen = goal.hole, _fit(goal, pose), pose[:3] + episode.noise.position
+    def known_goal(self, episode: Episode) -> Goal:
+        """The hole's pose and width."""
+        return episode.goal._replace(half_length=None, mass=None)
+
+    def observe_sensors(self, sensors: Sensors, goal: Goal) -> Observation:
+        """Positions are given from the gripper, and in the hole's frame."""
+        tcp, hole, seen = self.tcp(sensors), goal.hole, sensors.body_positions[0]
         tcp_in_hole, seen_in_hole = hole.to_local(jnp.stack([tcp.position, seen]) - hole.position)
-        inward, axis = tcp.to_local(hole.axes[0]), frames.from_pose(pose).axes[0]
-        grasping, to_mouth = gripper.is_grasping(state, 72), fit.tip[0] + goal.half_length
+        inward = tcp.to_local(hole.axes[0])
         groups = {
+            "agent": [gripper.proprioception(sensors, self.robot)],
             "object": [gripper.offset_features(tcp, seen - tcp.position), seen_in_hole, seen[2]],
             "goal": [
                 gripper.offset_features(tcp, hole.position - tcp.position),
@@ -175,6 +195,15 @@ class Peg(base.Task):
                 *(tcp_in_hole, jnp.tanh(60 * tcp_in_hole[1:]), jnp.tanh(15 * tcp_in_hole[1:])),
                 *(hole.position[2], goal.half_width),
             ],
+        }
+        return base.joined(groups)
+
+    def observe(self, episode: Episode, state: RawState) -> Observation:
+        """The peg's length and orientation are hidden."""
+        tcp, pose, goal = self.tcp(state), state.body_poses[0], episode.goal
+        hole, fit, axis = goal.hole, _fit(goal, pose), frames.from_pose(pose).axes[0]
+        grasping, to_mouth = gripper.is_grasping(state, 72), fit.tip[0] + goal.half_length
+        groups = {
             "privileged": [
                 gripper.offset_features(tcp, pose[:3] - goal.behind * axis - tcp.position),
                 *(tcp.to_local(axis), jnp.tanh(8 * tcp.to_local(axis)[1:])),
@@ -190,8 +219,7 @@ class Peg(base.Task):
                 jnp.tanh(3 * hole.to_local(state.body_velocities[0, :3])),
             ],
         }
-        agent = gripper.agent_features(state, episode.noise)
-        return {"agent": agent} | {name: jnp.hstack(parts) for name, parts in groups.items()}
+        return base.joined(groups)
 
     def success(self, episode: Episode, state: RawState) -> Array:
         """The tip has gone in by the front, to within 1.5 cm of the hole's centre or beyond it."""
@@ -213,7 +241,7 @@ class Peg(base.Task):
 
     def rewards(self, episode: Episode, state: RawState) -> dict[str, Array]:
         """Success pays 1, in place of the terms that lead to it."""
-        terms = self._terms(episode.goal, state, controller.tcp_frame(state.joints))
+        terms = self._terms(episode.goal, state, self.tcp(state))
         return base.pay(self.success(episode, state), terms)
 
 

@@ -1,27 +1,59 @@
 """Pick and place: bring an object's centre of mass to a point, and hold still."""
 
 from collections.abc import Sequence
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
-from rma2_jax.scene import panda
+from rma2_jax.assets.generated.shapes import is_cube
+from rma2_jax.assets.grasps import Grasps, load_grasps
+from rma2_jax.assets.model import ObjectModel
 from rma2_jax.scene.episode import Bodies, Episode, RawState
-from rma2_jax.scene.model import Grasps, ObjectModel
-from rma2_jax.scene.shapes import is_cube
-from rma2_jax.tasks import base, controller, frames, gripper, starts
+from rma2_jax.scene.sensors import Sensors
+from rma2_jax.settings import Flags
+from rma2_jax.tasks import base, frames, gripper, starts
 from rma2_jax.tasks.base import Assistance, Observation, Physics, choose, falloff
 from rma2_jax.tasks.frames import Frame
 
 GOAL_RADIUS = 0.025
 STILL_SPEED = 0.2
 _TALL = 0.15
-_HOME = np.pi * np.array([0, 1 / 8, 0, -5 / 8, 0, 3 / 4, 1 / 4], np.float32)
-_HIGH_HOME = np.pi * np.array([0, 0, 0, -2 / 3, 0, 2 / 3, 1 / 4], np.float32)
 _GOAL_DRAWS = 8  # All lie within 0.05 of the object less than once in 10¹² episodes.
+
+_RECIPES: dict[str, dict[str, Any]] = {
+    "cube": {
+        "steps": 700_000,
+        "adapter_steps": 130_000,
+        "curriculum_steps": 120_000,
+        "rollout_steps": 12,
+        "hidden": (128, 128),
+        "learning_rate": 1e-3,
+        "final_learning_rate": 1e-4,
+        "held_starts": 0.25,
+        "adapter_hidden": (128, 128),
+        "adapter_reuse": 3,
+        "encoder_hidden": (64,),
+        "latent_size": 16,
+        "min_std": 0.15,
+        "minibatch_size": 256,
+        "discount": 0.85,
+    },
+    "shapes": {"steps": 1_500_000, "adapter_steps": 200_000, "curriculum_steps": 300_000},
+}
+_WITH_ALICE = {
+    "adapter_steps": 300_000,
+    "rollout_steps": 16,
+    "learning_rate": 7e-4,
+    "alice_steps": 30,
+    "alice_epochs": 4,
+    "alice_discount": 0.95,
+    "alice_lambda": 0.9,
+    "alice_entropy_weight": 0.002,
+    "goals_per_episode": 2,
+    "abc_weight": 0.02,  # Bob's reward is dense, so he has little to learn from her.
+}
 
 
 class Goal(NamedTuple):
@@ -75,18 +107,28 @@ class Pick(base.Playable):
     def __init__(
         self, models: Sequence[ObjectModel], options: base.Options = base.DEFAULT_OPTIONS
     ) -> None:
-        self.models = models
+        super().__init__(models, options)
         self._is_cube = is_cube(models)
         self._terms = {"shaped": self._shaped_terms, "paper": self._paper_terms}[options.reward]
-        rows = [
-            _Shape._make([m.density, *(getattr(m.geometry, f) for f in _Shape._fields[1:])])
-            for m in models
-        ]
-        self._shapes = jax.tree.map(lambda *column: np.stack(column), *rows)
+        self._shapes = base.stack(
+            [
+                _Shape._make(
+                    [m.density, *(getattr(m.geometry, f) for f in _Shape._fields[1:-1]), g]
+                )
+                for m, g in zip(models, load_grasps(models, self.robot.hand), strict=True)
+            ]
+        )
+
+    @classmethod
+    def recipe(cls, chosen: Flags) -> dict[str, Any]:
+        """The flags' own defaults suit real objects. Generated ones are learned sooner."""
+        recipe = _RECIPES.get(chosen["objects"], {"acting_noise": 0.7})
+        longer = {"steps": 2_000_000} if "steps" in recipe else {}
+        return recipe | _WITH_ALICE | longer if chosen.get("goals") == "self_play" else recipe
 
     def sample(self, key: Array, model: Array, physics: Physics, assist: Assistance) -> Episode:
         """The object rests anywhere in a 20 cm square."""
-        shape = jax.tree.map(lambda column: jnp.asarray(column)[model], self._shapes)
+        shape = base.take(self._shapes, model)
         seed, joint_key, key = jax.random.split(key, 3)
         draws = jax.random.uniform(key, (_GOAL_DRAWS + 5, 3))
         (x, y, turn), (resting, kind, _), goal_draws = draws[0], draws[1], draws[5:]
@@ -95,7 +137,8 @@ class Pick(base.Playable):
         rest = (resting * len(shape.rest_heights)).astype(int)
         position = jnp.array([0.2 * x - 0.1, 0.2 * y - 0.1, scale * shape.rest_heights[rest]])
         rotation = frames.compose(frames.yaw(2 * jnp.pi * turn), shape.rest_quaternions[rest])
-        home = jnp.where(scale * shape.rest_tops[rest] > _TALL, _HIGH_HOME, _HOME)
+        homes, is_tall = self.robot.homes, scale * shape.rest_tops[rest] > _TALL
+        home = jnp.where(is_tall, jnp.array(homes.high), jnp.array(homes.low))
         pose = jnp.append(position, rotation)
 
         goal = Goal(
@@ -105,12 +148,18 @@ class Pick(base.Playable):
             starts.grasps_at(shape.grasps, scale),
         )
         held = starts.held(
-            position, shape.rest_quaternions[0], goal.grasps, goal.position, draws[2:5]
+            self.robot, position, shape.rest_quaternions[0], goal.grasps, goal.position, draws[2:5]
         )
-        nudged = starts.scattered(pose.at[:2].multiply(1.8), goal.outline, draws[2:5])
+        nudged = starts.scattered(self.robot, pose.at[:2].multiply(1.8), goal.outline, draws[2:5])
         start = choose(kind < assist.held, held, nudged)
         joints, pose = starts.begin(
-            joint_key, home, panda.FINGER_TRAVEL, pose, start, kind < assist.share
+            self.robot,
+            joint_key,
+            home,
+            self.robot.hand.finger.travel,
+            pose,
+            start,
+            kind < assist.share,
         )
         body = Bodies(model, jnp.full(3, scale), density, physics.friction, pose, jnp.int32(0))
         return physics.episode(seed, joints, jax.tree.map(lambda value: value[None], body), goal)
@@ -121,22 +170,26 @@ class Pick(base.Playable):
         goals = jnp.hstack([(2 * draws[:, :2] - 1) * half_area, height])
         return goals[jnp.argmax(frames.norm(goals - start) > 2 * GOAL_RADIUS)]
 
+    def known_goal(self, episode: Episode) -> Array:
+        """Only its position."""
+        return episode.goal.position
+
+    def observe_sensors(self, sensors: Sensors, goal: Array) -> Observation:
+        """Offsets are in the gripper's frame."""
+        tcp, seen = self.tcp(sensors), sensors.body_positions[0]
+        offsets = (gripper.offset_features(tcp, d) for d in (seen - tcp.position, goal - seen))
+        return {
+            "agent": gripper.proprioception(sensors, self.robot),
+            "object": jnp.concatenate([*offsets, seen[2:]]),
+            "goal": gripper.offset_features(tcp, goal - tcp.position),
+        }
+
     def observe(self, episode: Episode, state: RawState) -> Observation:
-        """Offsets are in the gripper's frame. Deployable ones use the object's biased position."""
-        tcp, pose, goal = controller.tcp_frame(state.joints), state.body_poses[0], episode.goal
-        seen = pose[:3] + episode.noise.position
+        """The object's shape, orientation and physics are hidden."""
+        tcp, pose, goal = self.tcp(state), state.body_poses[0], episode.goal
         aim, grasping = _aim(tcp, pose, goal.grasps), gripper.is_grasping(state, 72)
         to_goal = frames.norm(goal.position - pose[:3])
         return {
-            "agent": gripper.agent_features(state, episode.noise),
-            "object": jnp.concatenate(
-                [
-                    gripper.offset_features(tcp, seen - tcp.position),
-                    gripper.offset_features(tcp, goal.position - seen),
-                    seen[2:],
-                ]
-            ),
-            "goal": gripper.offset_features(tcp, goal.position - tcp.position),
             "privileged": _privileged(episode, state, tcp, aim, grasping),
             "progress": jnp.hstack(
                 [
@@ -153,7 +206,7 @@ class Pick(base.Playable):
     def success(self, episode: Episode, state: RawState) -> Array:
         """The centre of mass is within 2.5 cm of the goal, and no arm joint exceeds 0.2 rad/s."""
         return self.placed(episode, state)[0] & (
-            abs(state.joint_velocities[:7]).max() <= STILL_SPEED
+            abs(state.joint_velocities[:-2]).max() <= STILL_SPEED
         )
 
     def placed(self, episode: Episode, state: RawState) -> Array:
@@ -174,19 +227,19 @@ class Pick(base.Playable):
 
     def rewards(self, episode: Episode, state: RawState) -> dict[str, Array]:
         """Success pays 1, in place of the terms that lead to it."""
-        terms = self._terms(episode.goal, state, controller.tcp_frame(state.joints))
+        terms = self._terms(episode.goal, state, self.tcp(state))
         return base.pay(self.success(episode, state), terms)
 
     def handling(self, episode: Episode, state: RawState) -> Array:
         """The terms for reaching and grasping. Without them Alice swats, and seldom lifts."""
-        terms = self._terms(episode.goal, state, controller.tcp_frame(state.joints))
+        terms = self._terms(episode.goal, state, self.tcp(state))
         return jnp.array([terms[name] for name in terms if name not in ("carry", "settle")]).sum()
 
     def _shaped_terms(self, goal: Goal, state: RawState, tcp: Frame) -> dict[str, Array]:
         aim = _aim(tcp, state.body_poses[0], goal.grasps)
         to_goal = frames.norm(goal.position - state.body_poses[0, :3])
         held = gripper.is_grasping(state, 72) * falloff(10 * aim.distance)
-        still = falloff(jnp.linalg.norm(state.joint_velocities[:7]))
+        still = falloff(jnp.linalg.norm(state.joint_velocities[:-2]))
         terms = {
             "reach": falloff(5 * aim.distance) + falloff(30 * aim.distance) / 2,
             "align": (1 - aim.angle / (jnp.pi / 2) + falloff(3 * aim.angle)) / 2,

@@ -11,11 +11,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from rma2_jax.scene import grasps as grasp_search
-from rma2_jax.scene import panda
-from rma2_jax.scene.model import Grasps
+from rma2_jax.assets import grasps as grasp_search
+from rma2_jax.assets.grasps import Grasps
+from rma2_jax.robots.robot import Robot
 from rma2_jax.tasks import controller, frames
-from rma2_jax.tasks.base import choose
+from rma2_jax.tasks.base import choose, take
 from rma2_jax.tasks.frames import Frame
 
 TOP_DOWN: Any = np.diag([1.0, -1.0, -1.0]).astype(np.float32)
@@ -37,12 +37,12 @@ class Start(NamedTuple):
 
 
 def begin(
-    key: Array, home: Array | np.ndarray, opening: float, pose: Array, start: Start, wanted: Array
+    robot: Robot, key: Array, home: Any, opening: float, pose: Array, start: Start, wanted: Array
 ) -> tuple[Array, Array]:
-    """The joints [9] and the object's pose: `start` if it is wanted and can be had, else home."""
-    arm = home + 0.02 * jax.random.normal(key, home.shape)
-    moved = controller.inverse_kinematics(arm, start.tcp, 8)
-    reached = frames.norm(controller.tcp_frame(moved).position - start.tcp.position) < 0.001
+    """The joints and the object's pose: `start` if it is wanted and can be had, else home."""
+    arm = jnp.array(home) + 0.02 * jax.random.normal(key, (len(home),))
+    moved = controller.inverse_kinematics(arm, start.tcp, 8, robot)
+    reached = frames.norm(controller.tcp_frame(moved, robot).position - start.tcp.position) < 0.001
     arm, fingers, pose = choose(
         wanted & start.usable & reached,
         (moved, start.opening, start.pose),
@@ -54,15 +54,17 @@ def begin(
 def grasps_at(by_scale: Grasps, scale: Array) -> Grasps:
     """A model's grasps, from those that were found at the nearest scale."""
     nearest = jnp.argmin(abs(jnp.array(grasp_search.SCALES) - scale))
-    grasps = jax.tree.map(lambda column: column[nearest], by_scale)
+    grasps = take(by_scale, nearest)
     return grasps._replace(centre=scale * grasps.centre, width=scale * grasps.width)
 
 
-def held(position: Array, resting: Array, grasps: Grasps, goal: Array, draws: Array) -> Start:
+def held(
+    robot: Robot, position: Array, resting: Array, grasps: Grasps, goal: Array, draws: Array
+) -> Start:
     """The gripper at a grasp: half on the table at `position`, and half in the air near `goal`."""
     (which, turn, lifted), offset, (spread, flipped, _) = draws[:3]
     index = (which * grasp_search.NUM_UPRIGHT).astype(int)
-    grasp = jax.tree.map(lambda column: column[index], grasps)
+    grasp = take(grasps, index)
     axis, heading = frames.rotate(resting, grasp.axis), 2.4 * (turn - 0.5)
     facing = heading + jnp.where(flipped < 0.5, jnp.pi, -jnp.pi) / 2 - jnp.arctan2(axis[1], axis[0])
     rotation = frames.compose(frames.yaw(facing), resting)
@@ -74,13 +76,15 @@ def held(position: Array, resting: Array, grasps: Grasps, goal: Array, draws: Ar
     opening = grasp.width / 2 + jnp.where(lifted < 0.5, 0.0005, 0.01 * spread)
     return Start(
         Frame(position + centre, frames.rotate(frames.yaw(heading), TOP_DOWN)),
-        jnp.minimum(opening, panda.FINGER_TRAVEL),
+        jnp.minimum(opening, robot.hand.finger.travel),
         jnp.append(position, rotation),
-        grasp.clear & (grasp.width < 2 * panda.FINGER_TRAVEL),
+        grasp.clear & (grasp.width < 2 * robot.hand.finger.travel),
     )
 
 
-def scattered(pose: Array, outline: Array, draws: Array, heading: float = 0.0) -> Start:
+def scattered(
+    robot: Robot, pose: Array, outline: Array, draws: Array, heading: float = 0.0
+) -> Start:
     """The gripper low, tilted and turned away from `heading`, beside or just over the object."""
     offset, turn, (spread, opening, height) = 2 * draws[0] - 1, 2 * draws[1] - 1, draws[2]
     lean = frames.quaternion(turn * jnp.array([0.6, 0.6, 0.0]) * abs(offset[2]))
@@ -95,4 +99,6 @@ def scattered(pose: Array, outline: Array, draws: Array, heading: float = 0.0) -
     over = ((points > low) & (points < high))[:, :2].all(1)
     lift = (jnp.where(over, high[2], 0.003) - points[:, 2]).max() + 0.1 * height**2
     tcp = tcp._replace(position=position.at[2].set(lift))
-    return Start(tcp, jnp.minimum(1.5 * opening, 1.0) * panda.FINGER_TRAVEL, pose, jnp.array(True))
+    return Start(
+        tcp, jnp.minimum(1.5 * opening, 1.0) * robot.hand.finger.travel, pose, jnp.array(True)
+    )

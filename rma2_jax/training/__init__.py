@@ -1,1 +1,1 @@
-"""Methods, rollouts, the training phases, evaluation and the files of a run."""
+"""A run's settings, its phases and their loop, and data parallelism."""

@@ -1,128 +1,70 @@
-"""The parts that a run's settings and objects determine, and the state that training changes."""
+"""Builds the parts that a run's settings and objects determine, each from its own group."""
 
-import dataclasses
-import functools
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from rma2_jax.errors import InputError
+from rma2_jax.agents.agent import Agent
+from rma2_jax.agents.state import TrainState
+from rma2_jax.agents.vocabulary import Vocabulary
+from rma2_jax.assets.model import Model
+from rma2_jax.goals.fixed import EpisodeSource, Stream
+from rma2_jax.goals.sources import training_source
 from rma2_jax.learning import ppo, regression
-from rma2_jax.learning.normalizer import Normalizer
-from rma2_jax.scene.model import Model
-from rma2_jax.tasks.base import Observation, Playable
-from rma2_jax.training.agent import Agent, Weights
+from rma2_jax.self_play.game import SelfPlay
+from rma2_jax.self_play.opponents import Opponents
+from rma2_jax.tasks import TASKS
+from rma2_jax.training import phases
 from rma2_jax.training.config import Config
-from rma2_jax.training.rigs import Env, SapienRig, make_rig
-from rma2_jax.training.rivals import Rivalry, Rivals
-from rma2_jax.training.team import Team
-from rma2_jax.training.vocabulary import Vocabulary
-
-_SPLIT_FROM = 100  # With fewer environments, a second lane costs more in ticks than it hides.
-
-_drawn = jax.jit(Rivals.policies)
-
-
-class Learned(NamedTuple):
-    """All the arrays that training changes."""
-
-    normalizers: dict[str, Normalizer]
-    teacher: ppo.State
-    adapter: regression.State
-    student: ppo.State | None  # The teacher's actor and critic as phase 3 changes them, if it runs.
-    rivals: Rivals | None = None  # under self-play
-
-    def weights(self, tuned: bool = False) -> Weights:
-        """The part that acts: with the teacher's actor, or if `tuned` with the student's."""
-        policy = self.teacher.params["policy"]
-        if tuned and self.student:
-            policy = policy | self.student.params["policy"]
-        return Weights(self.normalizers, policy, self.adapter.params)
-
-    def for_training(self, tuned: bool) -> Weights:
-        """`weights`, and the policies of any rivals."""
-        return self.weights(tuned)._replace(rivals=self.rivals and _drawn(self.rivals))
-
-
-class AdapterSample(NamedTuple):
-    """What the adapter saw, and the z that it should have given."""
-
-    history: Array
-    image: Array | None
-    z: Array
+from rma2_jax.training.data_parallel import DataParallel
 
 
 class Experiment:
-    """A rig, an agent, and the learners that train it."""
+    """An env, an agent and its learner, from which each seed gets its state and its phases."""
 
-    def __init__(
-        self,
-        config: Config,
-        models: Sequence[Model],
-        vocabulary: Vocabulary,
-        num_workers: int,
-        holdout: str = "",
-    ) -> None:
-        self.config, self.models, self.num_workers = config, models, num_workers
-        self.team = Team(config.num_envs)
-        self.rig = make_rig(config, models, vocabulary, holdout)
-        self.agent = Agent(config, vocabulary, self.rig.action_size)
-        self.ppo = ppo.Ppo(
-            self.agent.distribution,
-            self.agent.value,
-            learning_rate=(config.learning_rate, config.final_learning_rate),
-            clip=(config.clip, config.final_clip),
-            discount=config.discount,
-            gae_lambda=config.gae_lambda,
-            epochs=config.epochs,
-            minibatch_size=config.minibatch_size,
-            entropy_weight=config.entropy_weight,
-            max_kl=config.max_kl,
-            spread=self.team.spread,
-        )
-        rate = config.tuning_learning_rate
-        self.tuning_ppo = dataclasses.replace(
-            self.ppo, learning_rate=(rate, rate / 10), clip=(config.final_clip,) * 2
-        )
-        rate = config.adapter_learning_rate
-        self.regression = regression.Regression(self._adapter_loss, (rate, rate / 20))
-        self.rivalry = None
-        if config.goals == "self_play":
-            if not (isinstance(self.rig, SapienRig) and isinstance(self.rig.task, Playable)):
-                raise InputError("--goals=self_play needs --task=pick or --task=rearrange")
-            self.rivalry = Rivalry(config, self.rig.task, self.agent, self.ppo)
+    def __init__(self, config: Config, models: Sequence[Model]) -> None:
+        self._config, vocabulary = config, Vocabulary.of(models)
+        self.parallel = DataParallel(config.phases.num_envs)
+        self.env = config.env.build(models, vocabulary, config.task)
+        self.agent = agent = Agent(config.agent, vocabulary, self.env.action_size)
+        if TASKS[config.env.task].is_own:
+            self.env.check(agent.method.actor + agent.method.encoder)
+        plays = config.goals.goals == "self_play"
+        self.opponents = Opponents(config.self_play, self.env, agent) if plays else None
+        self._ppo = ppo.Ppo(agent.distribution, agent.value, config.ppo, self.parallel.spread)
+        self._tunes = bool(config.phases.tuning_steps and agent.method.adapter)
+        self.init = jax.jit(self._init)
 
-    def _adapter_loss(self, params: regression.Tree, sample: AdapterSample) -> Array:
-        history, image, z = jax.tree.map(lambda x: x.astype(jnp.float32), sample)
-        return jnp.mean((self.agent.estimate(params, history, image) - z) ** 2)
-
-    def open_env(self, num_envs: int, latent: str, solver: str, seeds: int = 1) -> Env:
-        """Starts workers for so many environments a seed. They render only if `latent` needs it."""
-        depth = self.agent.method.sees_depth(latent)
-        # Both lanes share one compiled tick, so they must be of one size.
-        lanes = 2 if num_envs >= _SPLIT_FROM and num_envs % 2 == 0 else 1
-        return self.rig.open(seeds * lanes, num_envs // lanes, self.num_workers, depth, solver)
-
-    @functools.cached_property
-    def example(self) -> Observation:
-        """The shapes of a batch of one observation."""
-        return jax.eval_shape(jax.vmap(self.rig.example), jax.random.key(0)[None])
-
-    def init(self, seed: Array | int) -> Learned:
+    def _init(self, seed: Array | int) -> TrainState:
         """The state before any training."""
-        example = jax.tree.map(jnp.zeros_like, self.example)
+        example = jax.tree.map(jnp.zeros_like, self.env.example)
         key = jax.random.key(seed, impl="rbg")
         weights, critic = self.agent.init(key, example)
-        teacher = self.ppo.init({"policy": weights.policy, "critic": critic})
-        student = self.student_of(teacher) if self.config.tunes else None
-        adapter, key = self.regression.init(weights.adapter), jax.random.fold_in(key, 1)
-        rivals = self.rivalry.init(key, example, weights.policy) if self.rivalry else None
-        return Learned(weights.normalizers, teacher, adapter, student, rivals)
+        teacher, key = ppo.State.create(weights.policy, critic), jax.random.fold_in(key, 1)
+        return TrainState(
+            weights.normalizers,
+            teacher,
+            regression.State.create(weights.adapter),
+            phases.student_of(teacher) if self._tunes else None,
+            self.opponents and self.opponents.init(key, example, weights.policy),
+        )
 
-    def student_of(self, teacher: ppo.State) -> ppo.State:
-        """Phase 3's start: the teacher without its encoder, and with a fresh optimizer."""
-        params = teacher.params | {"policy": {"actor": teacher.params["policy"]["actor"]}}
-        return self.tuning_ppo.init(params)._replace(returns=teacher.returns)
+    def phases(self, seed: int) -> list[phases.Phase]:
+        """The method's phases, in order."""
+        kinds: list[type[phases.Phase]] = [phases.TeacherPhase]
+        kinds += [phases.AdapterPhase] * bool(self.agent.method.adapter)
+        kinds += [phases.TuningPhase] * self._tunes
+        parts = self._config.phases, self.env, self._ppo, self.agent, self.opponents, self.parallel
+        return [kind(*parts, self._source(seed, kind.stream), seed) for kind in kinds]
+
+    def _source(self, seed: int, stream: Stream) -> EpisodeSource:
+        """Alice, if she plays, sets every phase's goals. Past players join only the first."""
+        first, own = stream == Stream.TEACHER, stream + len(Stream) * self.parallel.host
+        adr, gather = self.agent.method.adr, self.parallel.gather_rows
+        source = training_source(self._config.goals, self.env, seed, own, first, adr, gather)
+        if not self.opponents:
+            return source
+        rules = self.opponents.config.replace(**{} if first else {"past_opponents": 0})
+        return SelfPlay(self.opponents.task, source, rules)

@@ -1,7 +1,7 @@
 """The loop that every phase goes through: collect, learn, log, and now and then save.
 
-A phase runs in stretches of about `--checkpoint_steps`. Each begins from what a checkpoint holds
-and nothing else, so a run that is resumed from one repeats the undisturbed run bit for bit.
+A phase runs in checkpoint intervals of about `--checkpoint_steps`. Each begins from what a
+checkpoint holds and nothing else, so a resumed run repeats the undisturbed one bit for bit.
 """
 
 import contextlib
@@ -17,77 +17,77 @@ import numpy as np
 from numpy.random import Generator
 from tqdm import tqdm
 
-from rma2_jax.scene.model import set_digest
-from rma2_jax.tasks import TASKS
-from rma2_jax.training import checkpoints, metrics
-from rma2_jax.training.checkpoints import Checkpoint, Progress
-from rma2_jax.training.config import Config
-from rma2_jax.training.experiment import Experiment, Learned
-from rma2_jax.training.phases import Lesson, Metrics, Phase
-from rma2_jax.training.records import EVAL_FILE
+from rma2_jax.agents.state import Metrics, TrainState, UpdateJob
+from rma2_jax.rollout.timer import Timer
+from rma2_jax.runs import checkpoints, metrics, schema
+from rma2_jax.runs.records import EVAL_FILE
+from rma2_jax.runs.schema import Checkpoint, Progress
+from rma2_jax.training.data_parallel import DataParallel
+from rma2_jax.training.phases import Phase
 from rma2_jax.training.simulation import Simulation
-from rma2_jax.training.timer import Timer
 
 _BAR = "{desc} {percentage:3.0f}%|{bar}| {n_fmt}/{total_fmt}{postfix}, {rate_fmt}, {remaining} left"
 
 
-class Member(NamedTuple):
+class Resources(NamedTuple):
+    """How a run is carried out. None of it changes the result."""
+
+    num_workers: int = 0  # 0 is one for each core.
+    wandb_project: str = ""
+
+
+class SeedRun(NamedTuple):
     """One seed's run, as of its last whole update."""
 
     workdir: Path
-    config: Config
-    learned: Learned
+    state: TrainState
     progress: Progress
-    run_id: str
+    identity: Checkpoint  # What each of its checkpoints holds beside those two.
 
 
 class Loop:
     """Advances several seeds' runs in step. Only the first host writes files."""
 
     def __init__(
-        self, experiment: Experiment, members: list[Member], started: float, wandb_project: str
+        self, runs: list[SeedRun], parallel: DataParallel, resources: Resources, started: float
     ) -> None:
-        self._experiment, self._team, self._members = experiment, experiment.team, members
-        self._started, self._wandb_project = started - members[0].progress.wall_time, wandb_project
-        self._saved = members[0].progress.updates
+        self._runs, self._parallel, self._resources = runs, parallel, resources
+        self._started, self._saved = started - runs[0].progress.wall_time, runs[0].progress.updates
 
     def run(self, phases: Sequence[Sequence[Phase]]) -> None:
         """Finishes each phase. When interrupted, it saves the latest weights for evaluation."""
         try:
             with contextlib.ExitStack() as stack:
-                self._logs = [
-                    stack.enter_context(
-                        metrics.Log(m.workdir, m.config, self._wandb_project, m.run_id)
-                    )
-                    for m in self._written
-                ]
+                project = self._resources.wandb_project
+                logs = (metrics.Log(run.workdir, run.identity, project) for run in self._written)
+                self._logs = [stack.enter_context(log) for log in logs]
                 for same in phases:
                     self._finish(same)
         except (KeyboardInterrupt, BrokenPipeError):  # A hang-up may end our reader first.
             # A signal does not find all hosts at one update.
-            if self._team.hosts == 1 and self._members[0].progress.updates > self._saved:
+            if self._parallel.hosts == 1 and self._runs[0].progress.updates > self._saved:
                 self.save(resumable=False)
             raise
 
     @property
-    def _written(self) -> list[Member]:
-        return [] if self._team.host else self._members
+    def _written(self) -> list[SeedRun]:
+        return [] if self._parallel.host else self._runs
 
     def _steps(self, name: str) -> list[int]:
-        return [member.progress.steps.get(name, 0) for member in self._members]
+        return [run.progress.steps.get(name, 0) for run in self._runs]
 
     def _finish(self, phases: Sequence[Phase]) -> None:
         name, total = phases[0].name, phases[0].steps
         if (step := min(self._steps(name))) >= total:
             return
-        for log, member in zip(self._logs, self._written, strict=True):
-            (member.workdir / EVAL_FILE).unlink(missing_ok=True)  # It is of other weights.
-            log.begin(name, member.progress)
-        for i, (phase, member) in enumerate(zip(phases, self._members, strict=True)):
+        for log, run in zip(self._logs, self._written, strict=True):
+            (run.workdir / EVAL_FILE).unlink(missing_ok=True)  # It is of other weights.
+            log.begin(name, run.progress)
+        for i, (phase, run) in enumerate(zip(phases, self._runs, strict=True)):
             if step:
-                phase.source.memory = member.progress.memories[name]
+                phase.source.state = run.progress.sources[name]
             else:
-                self._members[i] = member._replace(learned=phase.start(member.learned))
+                self._runs[i] = run._replace(state=phase.start(run.state))
         with tqdm(
             desc=name,
             total=total,
@@ -97,25 +97,25 @@ class Loop:
             bar_format=_BAR,
             mininterval=1,
             smoothing=0.1,
-            disable=self._team.host > 0,
+            disable=self._parallel.host > 0,
         ) as bar:
             begin = 0
             for until, solver in sorted(phases[0].solvers.items()):
                 if min(self._steps(name)) < until:
-                    count = round((until - begin) / self._experiment.config.checkpoint_steps)
-                    with Simulation(self._experiment, phases, solver) as simulation:
+                    count = round((until - begin) / phases[0].config.checkpoint_steps)
+                    with Simulation(phases, solver, self._resources.num_workers) as simulation:
                         for end in np.linspace(begin, until, max(count, 1) + 1)[1:]:
-                            self._stretch(phases, simulation, end, bar)
+                            self._interval(phases, simulation, end, bar)
                 begin = until
 
-    def _stretch(
+    def _interval(
         self, phases: Sequence[Phase], simulation: Simulation, end: float, bar: tqdm
     ) -> None:
         name = phases[0].name
         if min(self._steps(name)) >= end:
             return
-        for phase, member in zip(phases, self._members, strict=True):
-            phase.source.started = member.progress.episodes.get(name, 0)
+        for phase, run in zip(phases, self._runs, strict=True):
+            phase.source.started = run.progress.episodes.get(name, 0)
         while min(self._steps(name)) < end:
             rows = self._update(phases, simulation)
             for log, step, row in zip(self._logs, self._steps(name), rows, strict=False):
@@ -126,77 +126,69 @@ class Loop:
         for log in self._logs:
             log.sync()
         self.save()
-        simulation.forget()
+        simulation.reset()
 
     def _update(self, phases: Sequence[Phase], simulation: Simulation) -> list[Metrics]:
-        timer, members, team, name = Timer(), self._members, self._team, phases[0].name
-        steps, learned = self._steps(name), [member.learned for member in members]
+        timer, runs, parallel, name = Timer(), self._runs, self._parallel, phases[0].name
+        steps, states = self._steps(name), [run.state for run in runs]
         with timer("total"):
             # They depend on nothing that a checkpoint lacks.
-            entropies = [(member.config.seed, member.progress.updates) for member in members]
-            own = [np.random.default_rng([*entropy, 1 + team.host]) for entropy in entropies]
-            weights = [state.for_training(phases[0].tuned) for state in learned]
+            entropies = [(run.identity.settings["seed"], run.progress.updates) for run in runs]
+            own = [np.random.default_rng([*entropy, 1 + parallel.host]) for entropy in entropies]
+            weights = [state.acting(phases[0].tuned) for state in states]
             rollouts = simulation.collect(weights, own, steps, timer)
             rows, offers = [], []
             for phase, rollout, rng in zip(phases, rollouts, own, strict=True):
                 with timer("sample"):
-                    heard = phase.source.hear(rollout.outcomes, rollout.ticks.notes)
+                    learned = phase.source.update(rollout.outcomes, rollout.transitions.notes)
                 with timer("learn"):
-                    lessons, row = phase.lessons(rollout, rng)
-                rows.append(row | heard | metrics.summarize(rollout))
-                offers.append(lessons)
+                    jobs, row = phase.jobs(rollout, rng)
+                rows.append(row | learned | rollout.summary())
+                offers.append(jobs)
             with timer("learn"):
                 shared = [np.random.default_rng(entropy) for entropy in entropies]
-                for lessons in zip(*offers, strict=True):
-                    learned = self._learn(
-                        lessons, learned, shared, min(steps) / phases[0].steps, rows
-                    )
-            taken = team.gather([rollout.steps for rollout in rollouts]).sum(0).tolist()
-            started = team.gather([phase.source.started for phase in phases]).max(0).tolist()
+                for jobs in zip(*offers, strict=True):
+                    states = self._learn(jobs, states, shared, min(steps) / phases[0].steps, rows)
+            taken = parallel.gather([rollout.steps for rollout in rollouts]).sum(0).tolist()
+            started = parallel.gather([phase.source.started for phase in phases]).max(0).tolist()
 
         advanced = []
-        for i, (member, row) in enumerate(zip(members, rows, strict=True)):
-            progress = copy.deepcopy(member.progress)
+        for i, (run, row) in enumerate(zip(runs, rows, strict=True)):
+            progress = copy.deepcopy(run.progress)
             progress.updates += 1
             progress.steps[name], progress.episodes[name] = steps[i] + taken[i], started[i]
-            progress.memories[name] = copy.deepcopy(phases[i].source.memory)
-            advanced.append(member._replace(learned=learned[i], progress=progress))
+            progress.sources[name] = copy.deepcopy(phases[i].source.state)
+            advanced.append(run._replace(state=states[i], progress=progress))
             row |= {f"time/{stage}": seconds for stage, seconds in timer.seconds.items()}
             row["steps_per_second"] = taken[i] / timer.seconds["total"]
-        self._members = advanced  # At once, so that an interruption finds a whole state.
+        self._runs = advanced  # At once, so that an interruption finds a whole state.
         return rows
 
     def _learn(
         self,
-        lessons: Sequence[Lesson],
-        learned: list[Learned],
+        jobs: Sequence[UpdateJob],
+        states: list[TrainState],
         rngs: list[Generator],
         progress: float,
         rows: list[Metrics],
-    ) -> list[Learned]:
-        """Takes one lesson of every seed's, and adds the means of its metrics to `rows`."""
-        times = int(self._team.gather([lesson.times for lesson in lessons]).min())
+    ) -> list[TrainState]:
+        """Does one job of every seed's, and adds the means of its metrics to `rows`."""
+        times = int(self._parallel.gather([job.times for job in jobs]).min())
         for _ in range(times):
-            batches = [lesson.batch() for lesson in lessons]
+            batches = [job.batch() for job in jobs]
             seeds = np.array([rng.integers(2**31) for rng in rngs], np.int32)
-            results = self._team.update(lessons[0].update, learned, batches, seeds, progress)
-            learned = [state for state, _ in results]
+            results = self._parallel.update(jobs[0].update, states, batches, seeds, progress)
+            states = [state for state, _ in results]
             for row, (_, measured) in zip(rows, results, strict=True):
                 row |= {k: row.get(k, 0) + v / times for k, v in jax.device_get(measured).items()}
-        return learned
+        return states
 
     def save(self, resumable: bool = True) -> None:
         """Writes each seed's checkpoint."""
-        experiment, wall_time = self._experiment, time.monotonic() - self._started
-        for member in self._members:
-            checkpoint = Checkpoint(
-                member.config,
-                experiment.agent.vocabulary,
-                set_digest(experiment.models),
-                dataclasses.replace(member.progress, wall_time=wall_time),
-                checkpoints.flatten(member.learned),
-                member.run_id,
-                TASKS[member.config.task].digest,
+        for run in self._runs:
+            progress = dataclasses.replace(run.progress, wall_time=time.monotonic() - self._started)
+            now = dataclasses.replace(
+                run.identity, progress=progress, arrays=schema.flatten(run.state)
             )
-            checkpoints.save(member.workdir, checkpoint, resumable)
-        self._saved = self._members[0].progress.updates
+            checkpoints.save(run.workdir, now, resumable)
+        self._saved = self._runs[0].progress.updates

@@ -1,93 +1,129 @@
 """RMA²'s phases, each for one seed. They say how to collect a rollout, and how to learn from it."""
 
 import abc
+import dataclasses
 import math
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 from numpy.random import Generator
 
-from rma2_jax.goals.fixed import Stream
+from rma2_jax.agents.agent import Agent, Decision, Weights
+from rma2_jax.agents.state import Metrics, TrainState, UpdateJob
+from rma2_jax.envs.advance import TimeStep
+from rma2_jax.envs.env import Env
+from rma2_jax.errors import InputError
+from rma2_jax.goals.fixed import EpisodeSource, Stream
 from rma2_jax.learning import ppo
-from rma2_jax.learning.regression import Replay
-from rma2_jax.tasks.base import Observation
-from rma2_jax.training.agent import Weights
-from rma2_jax.training.experiment import AdapterSample, Experiment, Learned
-from rma2_jax.training.rollout import Rollout
-from rma2_jax.training.sources import training_source
-from rma2_jax.training.team import Update
-from rma2_jax.training.ticks import Plan, Sight
+from rma2_jax.learning.regression import Regression, Replay
+from rma2_jax.rollout.actor import RolloutConfig
+from rma2_jax.rollout.collector import Rollout
+from rma2_jax.self_play.game import SelfPlay
+from rma2_jax.self_play.learner import SelfPlayLearner
+from rma2_jax.self_play.opponents import Opponents
+from rma2_jax.settings import RATES, SHARES, STEPS, Settings, setting
+from rma2_jax.sim.protocol import SOLVERS
+from rma2_jax.training.data_parallel import DataParallel
 
-Metrics = dict[str, Any]
-
-_ADAPTER_ROLLOUT = 3200  # samples, if that takes a sensible number of ticks
+_SOME_STEPS = (1, STEPS[1])
+_MAX_ROLLOUT = 1_000_000
+_ADAPTER_ROLLOUT = 3200  # samples, if that takes a sensible number of steps
 _ADAPTER_MINIBATCH = 256
 _REPLAY_SAMPLES = 60_000
 _SAMPLES_PER_CALL = 32_768  # Bounds the memory of an update, however many environments there are.
 
 
-class Lesson(NamedTuple):
-    """An update, and the batches that there are for it."""
+class PhaseConfig(Settings):
+    """The phases, and their rollouts."""
 
-    update: Update
-    times: int  # Seeds and hosts learn in step, as often as the one with the fewest can.
-    batch: Callable[[], Any]  # takes the next
+    steps: int = setting(3_000_000, "Environment steps of phase 1.", _SOME_STEPS)
+    adapter_steps: int = setting(300_000, "Environment steps of phase 2.", _SOME_STEPS)
+    tuning_steps: int = setting(0, "Environment steps of phase 3, which is optional.", STEPS)
+    checkpoint_steps: int = setting(250_000, "Steps between checkpoints.", _SOME_STEPS)
+    num_envs: int = setting(256, "Environments stepped together.", (1, 4096))
+    rollout_steps: int = setting(16, "Steps per environment between updates.", (1, 10_000))
+    episode_steps: int = setting(50, "Length of a phase 1 episode.", (1, 1000))
+    episode_successes: int = setting(3, "Successful steps that end one early.", (1, 1001))
+    solver: str = setting("fast", "The solver that training starts on.", of=SOLVERS)
+    final_solver: str = setting("close", "The one that it ends on, with --final_share.", of=SOLVERS)
+    final_share: float = setting(0.0, "The share of phase 1 on it. Later phases follow.", SHARES)
+    adapter_learning_rate: float = setting(1e-3, "Phase 2's first rate; it ends at 1/20.", RATES)
+    adapter_reuse: int = setting(5, "Times that phase 2 learns from each sample.", (1, 100))
+    adapter_noise: float = setting(0.5, "Multiplies the action noise in phase 2.", (0, 10))
+    tuning_learning_rate: float = setting(2e-4, "Phase 3's first rate; it ends at 1/10.", RATES)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.num_envs * self.rollout_steps > _MAX_ROLLOUT:
+            raise InputError(f"--num_envs times --rollout_steps may be at most {_MAX_ROLLOUT:,}")
+
+    @property
+    def last_solver(self) -> str:
+        """The solver on which phase 1 ends, and the later phases run."""
+        return self.final_solver if self.final_share else self.solver
 
 
+@dataclasses.dataclass(eq=False)
 class Phase(abc.ABC):
-    """What the training loop needs to know."""
+    """What the training loop needs to know. A subclass sets the last three fields."""
 
-    name: str
-    stream: Stream
-    tuned = False  # The student acts, and not the teacher.
-    plan: Plan
+    name: ClassVar[str]
+    stream: ClassVar[Stream]
+    tuned: ClassVar[bool] = False  # The student acts, and not the teacher.
 
-    def __init__(self, experiment: Experiment, seed: int, steps: int) -> None:
-        self._experiment, self._config = experiment, experiment.config
-        self.seed, self.steps, self.ticks = seed, steps, self._config.rollout_steps
-        self.solvers = {steps: self._config.last_solver}  # Each is used until its step.
-        self.source = training_source(experiment, seed, self.stream)
-
-    def start(self, learned: Learned) -> Learned:
-        """The state in which the phase begins."""
-        return learned
-
-    def forget(self) -> None:  # noqa: B027
-        """Drops whatever a checkpoint does not keep."""
+    config: PhaseConfig
+    env: Env
+    ppo: ppo.Ppo
+    agent: Agent
+    opponents: Opponents | None
+    parallel: DataParallel
+    source: EpisodeSource
+    seed: int
+    steps: int = dataclasses.field(init=False)
+    length: int = dataclasses.field(init=False)  # of a rollout, for each environment
+    rollout: RolloutConfig = dataclasses.field(init=False)
 
     @abc.abstractmethod
-    def lessons(self, rollout: Rollout, rng: Generator) -> tuple[list[Lesson], Metrics]:
-        """What there is to learn after a rollout."""
+    def __post_init__(self) -> None: ...
 
+    @property
+    def solvers(self) -> dict[int, str]:
+        """Each is used until its step."""
+        return {self.steps: self.config.last_solver}
 
-def _mixed_horizons(experiment: Experiment) -> tuple[int, ...]:
-    """Some episodes are as long as a test's. Were all, the hopeless ones would swamp the data."""
-    return (experiment.rig.horizon, *[experiment.config.episode_steps] * 3)
+    def start(self, state: TrainState) -> TrainState:
+        """The state in which the phase begins."""
+        return state
 
+    def reset(self) -> None:  # noqa: B027
+        """Drops whatever a checkpoint does not keep."""
 
-def _batch(rollout: Rollout, prepare: Callable[[Observation], Observation] = dict) -> ppo.Batch:
-    """PPO's view of a rollout that kept observations, outputs and their log probabilities."""
-    both = jax.tree.map(lambda *rows: jnp.concatenate(rows), rollout.ticks, rollout.ahead)
-    observations, outputs, log_probs = both.kept
-    return ppo.Batch(
-        inputs=prepare(observations),
-        actions=outputs[:-1],
-        log_probs=log_probs[:-1],
-        rewards=jnp.stack(list(both.rewards.values())).sum(0)[1:],
-        valid=both.own[:-1] & ~rollout.last & ~both.broken[1:],
-        final=both.final[1:],
-    )
+    def jobs(self, rollout: Rollout, rng: Generator) -> tuple[list[UpdateJob], Metrics]:
+        """What there is to learn after a rollout: by default, one update on it."""
+        return [UpdateJob(self.update, 1, rollout.for_learning)], {}
 
+    @abc.abstractmethod
+    def update(
+        self, state: TrainState, batch: Any, seed: Array, progress: Array
+    ) -> tuple[TrainState, Metrics]:
+        """A pure function."""
 
-def _ppo_plan(
-    experiment: Experiment, latent: str, horizons: tuple[int, ...], keep: Callable[..., Any]
-) -> Plan:
-    """Turns of self-play fall out of step by themselves, and must not be cut short."""
-    rivalry, successes = experiment.rivalry, experiment.config.episode_successes
-    return Plan(latent, 1.0, horizons, successes, keep, not rivalry, True, rivalry)
+    @property
+    def _mixed_horizons(self) -> tuple[int, ...]:
+        """Some episodes are as long as a test's. Were all, hopeless ones would swamp the data."""
+        return (self.env.horizon, *[self.config.episode_steps] * 3)
+
+    def _collect_for_ppo(
+        self, steps: int, latent: str, horizons: tuple[int, ...], keep: Any
+    ) -> None:
+        """Turns of self-play fall out of step by themselves, and must not be cut short."""
+        self.steps, self.length, others = steps, self.config.rollout_steps, self.opponents
+        successes = self.config.episode_successes
+        self.rollout = RolloutConfig(
+            latent, 1.0, horizons, successes, keep, not others, True, others
+        )
 
 
 class TeacherPhase(Phase):
@@ -95,39 +131,45 @@ class TeacherPhase(Phase):
 
     name, stream = "teacher", Stream.TEACHER
 
-    def __init__(self, experiment: Experiment, seed: int) -> None:
-        config = experiment.config
-        super().__init__(experiment, seed, config.steps)
-        self.solvers |= {round(self.steps * (1 - config.final_share)): config.solver}
-        self.plan = _ppo_plan(experiment, "true", (config.episode_steps,), self._keep)
+    def __post_init__(self) -> None:
+        self._collect_for_ppo(self.config.steps, "true", (self.config.episode_steps,), self._keep)
+        if self.opponents and isinstance(self.source, SelfPlay):
+            sizes = self.config.num_envs * self.length, self.parallel.share
+            both = SelfPlayLearner(self.opponents, self.source, self.ppo, self.update, *sizes)
+            self.jobs = both.jobs  # type: ignore[method-assign]
+
+    @property
+    def solvers(self) -> dict[int, str]:
+        """It changes to the final solver for its last share."""
+        return super().solvers | {
+            round(self.steps * (1 - self.config.final_share)): self.config.solver
+        }
 
     @staticmethod
-    def _keep(_: Weights, sight: Sight) -> Any:
-        return sight.observation, sight.decision.output, sight.decision.log_prob
+    def _keep(_: Weights, step: TimeStep, decision: Decision, __: Array) -> Any:
+        return step.observation, decision.output, decision.log_prob
 
-    def lessons(self, rollout: Rollout, rng: Generator) -> tuple[list[Lesson], Metrics]:
-        """One PPO update. The normalizers move only after it, so that its first ratio is 1."""
-        return [Lesson(self._update, 1, rollout.for_learning)], {}
-
-    def _update(
-        self,
-        learned: Learned,
-        rollout: Rollout,
-        seed: Array,
-        progress: Array,
-        auxiliary: ppo.Auxiliary | None = None,
-    ) -> tuple[Learned, Metrics]:
-        batch, observations = _batch(rollout, learned.weights().normalize), rollout.ticks.kept[0]
-        teacher, metrics = self._experiment.ppo.update(
-            learned.teacher, batch, jax.random.key(seed), progress, auxiliary
-        )
-        usable = jnp.ravel(~rollout.ticks.broken)
+    def update(
+        self, state: TrainState, batch: Rollout, seed: Array, progress: Array, auxiliary: Any = None
+    ) -> tuple[TrainState, Metrics]:
+        """The normalizers move only after PPO, so that its first ratio is 1."""
+        samples, key = batch.as_batch(state.weights().normalize), jax.random.key(seed)
+        teacher, metrics = self.ppo.update(state.teacher, samples, key, progress, auxiliary)
+        usable, observations = jnp.ravel(~batch.transitions.broken), batch.transitions.kept[0]
         normalizers = {
             group: normalizer.update(observations[group].reshape(len(usable), -1), usable)
-            for group, normalizer in learned.normalizers.items()
+            for group, normalizer in state.normalizers.items()
         }
         metrics = {f"ppo/{name}": value for name, value in metrics.items()}
-        return learned._replace(normalizers=normalizers, teacher=teacher), metrics
+        return state._replace(normalizers=normalizers, teacher=teacher), metrics
+
+
+class AdapterSample(NamedTuple):
+    """What the adapter saw, and the z that it should have given."""
+
+    history: Array
+    image: Array | None
+    z: Array
 
 
 class AdapterPhase(Phase):
@@ -135,44 +177,58 @@ class AdapterPhase(Phase):
 
     name, stream = "adapter", Stream.ADAPTER
 
-    def __init__(self, experiment: Experiment, seed: int) -> None:
-        config = experiment.config
-        super().__init__(experiment, seed, config.adapter_steps)
-        self.ticks = min(max(_ADAPTER_ROLLOUT // config.num_envs, 5), 25)
-        noise, horizons = config.adapter_noise, _mixed_horizons(experiment)
-        self.plan = Plan("estimated", noise, horizons, 1, self._keep, rivalry=experiment.rivalry)
-        uses = config.adapter_reuse * config.num_envs * self.ticks
+    def __post_init__(self) -> None:
+        config, horizons = self.config, self._mixed_horizons
+        self.steps = config.adapter_steps
+        self.length = min(max(_ADAPTER_ROLLOUT // config.num_envs, 5), 25)
+        self.rollout = RolloutConfig(
+            "estimated", config.adapter_noise, horizons, 1, self._keep, opponents=self.opponents
+        )
+        uses = config.adapter_reuse * config.num_envs * self.length
         self._calls = math.ceil(uses / _SAMPLES_PER_CALL)
         minibatches = math.ceil(uses / self._calls / _ADAPTER_MINIBATCH)
-        self._shape = minibatches, experiment.team.share(_ADAPTER_MINIBATCH)
+        self._shape = minibatches, self.parallel.share(_ADAPTER_MINIBATCH)
         self._replay = Replay(_REPLAY_SAMPLES)
 
-    def forget(self) -> None:
+    def reset(self) -> None:
         """The recent samples are too many to store."""
         self._replay.clear()
 
-    def _keep(self, weights: Weights, sight: Sight) -> Any:
-        agent, decision = self._experiment.agent, sight.decision
-        z = agent.encode(weights.policy, decision.inputs)
+    def _keep(self, weights: Weights, _: TimeStep, decision: Decision, __: Array) -> Any:
+        z = self.agent.encode(weights.policy, decision.inputs)
         error = ((decision.inputs["z"] - z) ** 2).mean(-1)
-        sample = AdapterSample(decision.history, agent.image(decision.inputs), z)
+        sample = AdapterSample(decision.history, self.agent.image(decision.inputs), z)
         return jax.tree.map(lambda x: x.astype(jnp.float16), sample), error
 
-    def lessons(self, rollout: Rollout, rng: Generator) -> tuple[list[Lesson], Metrics]:
+    def jobs(self, rollout: Rollout, rng: Generator) -> tuple[list[UpdateJob], Metrics]:
         """Adds the rollout to the recent samples, and draws minibatches from those."""
-        samples, errors = rollout.ticks.kept
-        usable = rollout.ticks.own & ~rollout.ticks.broken
+        samples, errors = rollout.transitions.kept
+        usable = rollout.transitions.own & ~rollout.transitions.broken
         self._replay.add(jax.tree.map(lambda column: column[usable], samples))
         times = self._calls * usable.any()  # Alice may have had every environment.
-        lesson = Lesson(self._update, times, lambda: self._replay.sample(rng, self._shape))
+        job = UpdateJob(self.update, times, lambda: self._replay.sample(rng, self._shape))
         # The error is measured before the adapter has learned from these samples.
-        return [lesson], {"adapter/error": errors[usable].mean()} if times else {}
+        return [job], {"adapter/error": errors[usable].mean()} if times else {}
 
-    def _update(
-        self, learned: Learned, minibatches: AdapterSample, _: Array, progress: Array
-    ) -> tuple[Learned, Metrics]:
-        adapter, loss = self._experiment.regression.update(learned.adapter, minibatches, progress)
-        return learned._replace(adapter=adapter), {"adapter/loss": loss}
+    def update(
+        self, state: TrainState, batch: AdapterSample, seed: Array, progress: Array
+    ) -> tuple[TrainState, Metrics]:
+        """One step on the squared error for each minibatch."""
+
+        def loss(params: Any, sample: AdapterSample) -> Array:
+            history, image, z = jax.tree.map(lambda x: x.astype(jnp.float32), sample)
+            return jnp.mean((self.agent.estimate(params, history, image) - z) ** 2)
+
+        assert state.adapter
+        rate = self.config.adapter_learning_rate
+        adapter, mean = Regression(loss, (rate, rate / 20)).update(state.adapter, batch, progress)
+        return state._replace(adapter=adapter), {"adapter/loss": mean}
+
+
+def student_of(teacher: ppo.State) -> ppo.State:
+    """Phase 3's start: the teacher without its encoder, and with a fresh optimizer."""
+    actor = {"actor": teacher.params["policy"]["actor"]}
+    return ppo.State.create(actor, teacher.params["critic"])._replace(returns=teacher.returns)
 
 
 class TuningPhase(Phase):
@@ -183,28 +239,28 @@ class TuningPhase(Phase):
 
     name, stream, tuned = "tuning", Stream.TUNING, True
 
-    def __init__(self, experiment: Experiment, seed: int) -> None:
-        super().__init__(experiment, seed, experiment.config.tuning_steps)
-        self.plan = _ppo_plan(experiment, "estimated", _mixed_horizons(experiment), self._keep)
+    def __post_init__(self) -> None:
+        self._collect_for_ppo(
+            self.config.tuning_steps, "estimated", self._mixed_horizons, self._keep
+        )
+        rate, usual = self.config.tuning_learning_rate, self.ppo.config
+        own = {"learning_rate": rate, "final_learning_rate": rate / 10, "clip": usual.final_clip}
+        self.ppo = dataclasses.replace(self.ppo, config=usual.replace(**own))
 
-    def start(self, learned: Learned) -> Learned:
+    def start(self, state: TrainState) -> TrainState:
         """The student begins as the teacher."""
-        return learned._replace(student=self._experiment.student_of(learned.teacher))
+        return state._replace(student=student_of(state.teacher))
 
     @staticmethod
-    def _keep(_: Weights, sight: Sight) -> Any:
-        inputs, __, output, log_prob = sight.decision
-        return {group: x for group, x in inputs.items() if group != "depth"}, output, log_prob
+    def _keep(_: Weights, __: TimeStep, decision: Decision, ___: Array) -> Any:
+        inputs = {group: x for group, x in decision.inputs.items() if group != "depth"}
+        return inputs, decision.output, decision.log_prob
 
-    def lessons(self, rollout: Rollout, rng: Generator) -> tuple[list[Lesson], Metrics]:
-        """One PPO update. The normalizers stay as the adapter knows them."""
-        return [Lesson(self._update, 1, rollout.for_learning)], {}
-
-    def _update(
-        self, learned: Learned, rollout: Rollout, seed: Array, progress: Array
-    ) -> tuple[Learned, Metrics]:
-        assert learned.student
-        student, metrics = self._experiment.tuning_ppo.update(
-            learned.student, _batch(rollout), jax.random.key(seed), progress
-        )
-        return learned._replace(student=student), {f"ppo/{k}": v for k, v in metrics.items()}
+    def update(
+        self, state: TrainState, batch: Rollout, seed: Array, progress: Array
+    ) -> tuple[TrainState, Metrics]:
+        """The normalizers stay as the adapter knows them."""
+        assert state.student
+        key = jax.random.key(seed)
+        student, metrics = self.ppo.update(state.student, batch.as_batch(), key, progress)
+        return state._replace(student=student), {f"ppo/{k}": v for k, v in metrics.items()}

@@ -7,8 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from PIL import Image
 
+from rma2_jax.assets.rays import RayCaster
 from rma2_jax.scene.episode import Episode, RawState
-from rma2_jax.scene.rays import RayCaster
 from rma2_jax.tasks import controller
 from rma2_jax.tasks.base import Task
 from rma2_jax.viewing import parts
@@ -19,10 +19,8 @@ _OTHER_PIXELS = np.array([[0, 1, 1], [1, 0, 1]])[..., None]  # of a square, as r
 _VISIBLE_BITS = np.uint32(0xFFE0E0E0)  # Colours that agree in these need no smooth edge.
 _IN_SHADOW = 1 << 24  # It is the word of no opaque colour.
 _HALF_HEIGHT = 0.3  # of the picture, at a distance of 1
-_BEHIND = np.array([0.7, -0.55, 0.45]) / np.linalg.norm(
-    [0.7, -0.55, 0.45]
-)  # the camera, from its aim
-_LIGHT = np.array([0.3, 0.2, 0.93]) / np.linalg.norm([0.3, 0.2, 0.93])
+# The directions from the camera's aim to the camera, and to the light.
+_BEHIND, _LIGHT = (np.divide(v, np.linalg.norm(v)) for v in ([0.7, -0.55, 0.45], [0.3, 0.2, 0.93]))
 _TABLE, _LINES = np.array([214, 208, 196]), np.array([190, 184, 172])
 _GRID, _SHADOW, _GHOST = 0.1, 0.72, 0.45
 _CHUNK = 32  # Kinematics are compiled for so many states at a time.
@@ -107,14 +105,14 @@ class Painter:
 
     def __init__(self, task: Task) -> None:
         def frames(joints: jax.Array) -> jax.Array:
-            tcp = jnp.vstack(controller.tcp_frame(joints))
-            return jnp.concatenate([controller.link_frames(joints), tcp[None]])
+            tcp = jnp.vstack(controller.tcp_frame(joints, task.robot))
+            return jnp.concatenate([controller.link_frames(joints, task.robot), tcp[None]])
 
-        self._models, self._markers = task.models, jax.jit(task.markers)
+        self._robot, self._models, self._markers = task.robot, task.models, jax.jit(task.markers)
         self._compiled_frames = jax.jit(jax.vmap(frames))
 
     def _frames(self, joints: np.ndarray) -> np.ndarray:
-        """The links' frames and then the TCP's, as [T, 8, 4, 3]."""
+        """The links' frames and then the TCP's, as [T, links + 1, 4, 3]."""
         chunks = np.resize(joints, (-(-len(joints) // _CHUNK), _CHUNK, joints.shape[1]))
         return np.concatenate([self._compiled_frames(chunk) for chunk in chunks])[: len(joints)]
 
@@ -128,9 +126,8 @@ class Painter:
         """A picture of each of `states` [T, ...]. In view are start, goal and `around`."""
         started, markers = episode.bodies, jax.device_get(self._markers(episode))
         ghosts = list(parts.goal(self._models, started, *markers))
-        tcps = self._frames(np.vstack([episode.joints, *([around.joints] if around else [])]))[
-            :, -1, 0
-        ]
+        joints = np.vstack([episode.joints, *([around.joints] if around else [])])
+        tcps = self._frames(joints)[:, -1, 0]
         resting = parts.bodies(self._models, started, started.pose)
         points = [tcps, *(part.triangles[:, 0] for part in (*ghosts, *resting))]
         camera = _Camera(np.vstack(points), (_OVERSAMPLING * size[0], _OVERSAMPLING * size[1]))
@@ -146,7 +143,7 @@ class Painter:
             self._frames(states.joints), states.joints, states.body_poses, strict=True
         ):
             shown = [
-                *parts.robot(frames[:-1], frames[-1], joints[7:]),
+                *parts.robot(self._robot, frames[:-1], frames[-1], joints[-2:]),
                 *parts.bodies(self._models, started, poses),
             ]
             solids = [part.triangles for part in shown]

@@ -1,6 +1,7 @@
 """What there is to draw: the robot's parts, the bodies and the goal, as triangles in the world."""
 
 import functools
+import itertools
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -8,10 +9,11 @@ import numpy as np
 from scipy.spatial import ConvexHull
 from scipy.spatial.transform import Rotation
 
-from rma2_jax.scene import panda, shapes
+from rma2_jax.assets.generated import shapes
+from rma2_jax.assets.mechanism import MechanismModel
+from rma2_jax.assets.model import Geometry
+from rma2_jax.robots.robot import Box, Robot
 from rma2_jax.scene.episode import ABSENT, Bodies
-from rma2_jax.scene.mechanism import MechanismModel
-from rma2_jax.scene.model import Geometry
 
 _WHITE, _DARK, _FIXED = (236, 236, 232), (62, 66, 74), (150, 158, 170)
 _COLOURS = (
@@ -19,7 +21,6 @@ _COLOURS = (
     *((40, 172, 184), (222, 104, 164), (140, 104, 72), (150, 178, 54)),
 )
 _BALL = (40, 190, 90)
-_RADII = (0.06, 0.058, 0.054, 0.05, 0.046, 0.044, 0.042)  # of the arm's links
 
 
 class Part(NamedTuple):
@@ -54,35 +55,36 @@ def _drum(radius: float, low: float, high: float) -> np.ndarray:
     )
 
 
-def _box(box: panda.Box) -> np.ndarray:
+def _box(box: Box) -> np.ndarray:
     return _hull(Rotation.from_rotvec([box.roll, 0, 0]).apply(shapes.box(box.size)) + box.centre)
 
 
 @functools.cache
-def _robot() -> tuple[Part, list[list[Part]], Part, Part]:
+def _robot(robot: Robot) -> tuple[Part, list[list[Part]], Part, Part]:
     """The base, each link's parts, the hand and the left finger. The arm's looks are made up."""
     links, ball = [], _sphere(90)
-    for link, after, radius in zip(panda.ARM, panda.ARM[1:], _RADII, strict=False):
+    for link, after in itertools.pairwise(robot.arm):
+        radius = link.radius
         parts = [Part(_drum(radius + 0.004, -0.062, 0.062), _DARK)] * bool(link.twist)
         if any(after.origin):
             parts.append(Part(_hull(radius * ball, (radius - 0.004) * ball + after.origin), _WHITE))
         links.append(parts)
-    links.append([Part(_drum(_RADII[-1], -0.045, panda.HAND_OFFSET), _WHITE)])
-    base = Part(_drum(_RADII[0], 0, panda.ARM[0].origin[2]) + panda.BASE_POSITION, _WHITE)
-    hand = Part(np.vstack([_box(box) for box in panda.HAND_BOXES[1:]]), _WHITE)
-    return base, links, hand, Part(np.vstack([_box(box) for box in panda.FINGER_BOXES]), _DARK)
+    links.append([Part(_drum(robot.arm[-1].radius, -0.045, robot.hand.offset), _WHITE)])
+    base = Part(_drum(robot.arm[0].radius, 0, robot.arm[0].origin[2]) + robot.base_position, _WHITE)
+    hand = Part(np.vstack([_box(box) for box in robot.hand.boxes[1:]]), _WHITE)
+    return base, links, hand, Part(np.vstack([_box(box) for box in robot.hand.finger.boxes]), _DARK)
 
 
-def robot(links: np.ndarray, tcp: np.ndarray, fingers: np.ndarray) -> Iterator[Part]:
-    """`links` [7, 4, 3] and `tcp` [4, 3] are each a position and three axes."""
-    base, arm, hand, finger = _robot()
+def robot(robot: Robot, links: np.ndarray, tcp: np.ndarray, fingers: np.ndarray) -> Iterator[Part]:
+    """`links` [N, 4, 3] and `tcp` [4, 3] are each a position and three axes."""
+    base, arm, hand, finger = _robot(robot)
     yield base
     for parts, frame in zip(arm, links, strict=True):
         yield from (part.moved(frame[0], frame[1:]) for part in parts)
-    origin, (_, y, z) = tcp[0] - panda.TCP_OFFSET * tcp[3], tcp[1:]
+    origin, (_, y, z) = tcp[0] - robot.hand.tcp_offset * tcp[3], tcp[1:]
     yield hand.moved(origin, tcp[1:])
     for side, opening in zip((1, -1), fingers, strict=True):
-        place = origin + panda.FINGER_OFFSET * z + side * opening * y
+        place = origin + robot.hand.finger.offset * z + side * opening * y
         yield finger.moved(place, tcp[1:] * [[side], [side], [1]])
 
 

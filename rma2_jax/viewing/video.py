@@ -1,11 +1,10 @@
 """Lays recordings out as captioned tiles, and writes them as an MP4 or a GIF."""
 
-import dataclasses
 import itertools
 import math
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 import av
 import numpy as np
@@ -13,14 +12,12 @@ from PIL import Image, ImageDraw, ImageFont
 from tqdm import tqdm
 
 from rma2_jax.errors import InputError
+from rma2_jax.evaluation import recording
+from rma2_jax.evaluation.recording import Recording
+from rma2_jax.evaluation.setup import EvalSetup
+from rma2_jax.runs import workdir as workdirs
 from rma2_jax.scene.episode import RawState
-from rma2_jax.training import recording
-from rma2_jax.training import workdir as workdirs
-from rma2_jax.training.config import EvalConfig
-from rma2_jax.training.recording import Recording
-from rma2_jax.training.rigs import SapienRig
-from rma2_jax.training.settings import setting, validate
-from rma2_jax.training.trial import Trial
+from rma2_jax.settings import Flags, Settings, checked, fields_of, setting
 from rma2_jax.viewing.painter import Painter
 
 SUFFIXES = (".mp4", ".gif")
@@ -30,8 +27,7 @@ _GIF_PIXELS = 2e9  # Its frames are all in memory at once.
 _GREEN, _RED, _BLUE, _INK = (22, 128, 64), (190, 40, 40), (40, 90, 170), (30, 32, 38)
 
 
-@dataclasses.dataclass(frozen=True)
-class VideoConfig:
+class VideoConfig(Settings):
     """What a video shows."""
 
     episodes: int = setting(4, "Episodes to show.", (1, 256))
@@ -41,9 +37,6 @@ class VideoConfig:
     self_play: bool = setting(False, "Shows Alice setting each goal, beside Bob trying it.")
     width: int = setting(640, "Of the whole picture, in pixels.", (160, 3840))
 
-    def __post_init__(self) -> None:
-        validate(self)
-
 
 class _Tile(NamedTuple):
     turn: Recording
@@ -52,14 +45,16 @@ class _Tile(NamedTuple):
     around: RawState  # what its camera must have in view
 
 
-def render(
-    workdir: Path, out: Path, video: VideoConfig, world: EvalConfig, num_workers: int = 0
-) -> str:
-    """Writes the video, and says what is in it."""
+def render(workdir: Path, out: Path, flags: Flags, num_workers: int = 0) -> str:
+    """Writes the video, and says what is in it. Flags that are not its own are an evaluation's."""
     workdirs.check_output(out, *SUFFIXES)
-    trial = Trial(workdir, world, num_workers, video.self_play)
-    rows = _choose(trial, video)
-    task, tiles = cast(SapienRig, trial.rig).task, min(video.tiles, len(rows))
+    own = fields_of(VideoConfig)
+    video = VideoConfig(**checked(own, {k: v for k, v in flags.items() if k in own}))
+    setup = EvalSetup(
+        workdir, {k: v for k, v in flags.items() if k not in own}, num_workers, video.self_play
+    )
+    rows = _choose(setup, video)
+    task, tiles = setup.env.task, min(video.tiles, len(rows))
     scenes = [list(itertools.chain(*rows[i : i + tiles])) for i in range(0, len(rows), tiles)]
     columns = len(rows[0]) * math.ceil(math.sqrt(tiles / len(rows[0])))
     width = max(video.width // columns // 8, 5) * 8  # H.264 needs even sides.
@@ -88,15 +83,15 @@ def render(
     return f"{out}: {seconds:.1f} s of {len(rows)} episodes, of which {solved} succeed"
 
 
-def _choose(trial: Trial, video: VideoConfig) -> list[list[_Tile]]:
+def _choose(setup: EvalSetup, video: VideoConfig) -> list[list[_Tile]]:
     """The tiles of each episode or game."""
     count = max(video.search, video.episodes) if video.failures else video.episodes
     rows: Iterator[list[_Tile]]
     if video.self_play:
-        rows = (_pair(*game) for game in itertools.islice(recording.games(trial, count), count))
+        rows = (_pair(*game) for game in itertools.islice(recording.games(setup, count), count))
     else:
         rows = (
-            [_tile(turn, f"{turn.number}: {turn.name}")] for turn in recording.record(trial, count)
+            [_tile(turn, f"{turn.number}: {turn.name}")] for turn in recording.record(setup, count)
         )
     wanted = (row for row in rows if not (video.failures and row[-1].turn.success))
     if not (chosen := list(itertools.islice(wanted, video.episodes))):

@@ -5,8 +5,8 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from rma2_jax.scene.model import ObjectModel, set_digest
-from rma2_jax.scene.sources import geometry_folder
+from rma2_jax.assets.model import ObjectModel, set_digest
+from rma2_jax.assets.sources import geometry_folder
 
 
 def export(models: Sequence[ObjectModel]) -> Path:

@@ -4,8 +4,8 @@ import os
 import subprocess
 from pathlib import Path
 
+from rma2_jax.assets.sources import cache_folder
 from rma2_jax.errors import InputError
-from rma2_jax.scene.sources import cache_folder
 from rma2_jax.sim.maniskill import stock
 
 _VARIABLE = "RMA2_MANISKILL2_PYTHON"

@@ -67,13 +67,13 @@ def serve(setup: dict[str, Any], socket: int, memory: int, index: int, count: in
     """Steps (`s`) and resets (`r`) every `count`-th environment until the socket closes."""
     layout = np.dtype([(name, kind, *map(tuple, shape)) for name, kind, *shape in setup["record"]])
     records = np.frombuffer(mmap.mmap(memory, 0), layout)
-    lanes: list[list[tuple[Any, np.void]]] = [[] for _ in range(setup["lanes"])]
+    groups: list[list[tuple[Any, np.void]]] = [[] for _ in range(setup["groups"])]
     for number in range(index, len(records), count):
         env = make_env(setup["env_id"], **setup["options"])
-        lanes[number * len(lanes) // len(records)].append((env, records[number]))
+        groups[number * len(groups) // len(records)].append((env, records[number]))
     os.write(socket, b"0")
     while command := os.read(socket, 2):
-        for env, record in lanes[command[1]]:
+        for env, record in groups[command[1]]:
             if command[:1] == b"r" and not record["reset"]:
                 continue
             record["busy"] = os.getpid()

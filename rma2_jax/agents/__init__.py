@@ -1,0 +1,1 @@
+"""The table of methods, and the networks that each one puts together."""

@@ -1,0 +1,222 @@
+"""Wires a method's networks to the observation groups. Arrays have a leading batch axis."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple, cast
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from rma2_jax.agents.methods import METHODS, Method
+from rma2_jax.agents.vocabulary import Vocabulary
+from rma2_jax.errors import InputError
+from rma2_jax.learning import networks
+from rma2_jax.learning.distributions import Distribution
+from rma2_jax.learning.normalizer import Normalizer
+from rma2_jax.settings import WIDTHS, Settings, setting
+from rma2_jax.tasks.base import ITEM_GROUPS, Observation
+
+Tree = Any
+_NOT_VECTORS = ("identity", "depth")
+
+
+class AgentConfig(Settings):
+    """The method and its networks."""
+
+    method: str = setting("rma2", "The method.", of=METHODS)
+    hidden: tuple[int, ...] = setting((256, 128, 128), "Layers of the actor and critic.", WIDTHS)
+    activation: str = setting("relu", "Their activation.", of=networks.ACTIVATIONS)
+    object_hidden: tuple[int, ...] = setting((128, 128), "Layers for each object of a set.", WIDTHS)
+    action_bins: int = setting(0, "Levels of each discrete action; 0 for Gaussian ones.", (0, 101))
+    encoder_hidden: tuple[int, ...] = setting((128,), "Layers of the encoder.", WIDTHS)
+    latent_size: int = setting(24, "Width of z.", WIDTHS)
+    embedding_size: int = setting(8, "Width of each identity dictionary.", WIDTHS)
+    initial_std: float = setting(0.6, "Action noise at the start.", (0.01, 10))
+    min_std: float = setting(0.2, "Floor under the action noise.", (0, 10))
+    acting_noise: float = setting(0.0, "Multiplies the noise in the deployed policy.", (0, 10))
+    adapter_history: int = setting(6, "Steps that the adapter looks back on.", (1, 200))
+    adapter_hidden: tuple[int, ...] = setting((256, 128), "Layers of the adapter.", WIDTHS)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.min_std >= self.initial_std:
+            raise InputError(
+                f"--min_std={self.min_std} must be below --initial_std={self.initial_std}"
+            )
+        if self.action_bins == 1:
+            raise InputError("--action_bins=1 leaves no choice: give 0, or 2 and more")
+
+
+class Weights(NamedTuple):
+    """Everything that acting needs."""
+
+    normalizers: dict[str, Normalizer]
+    policy: Tree  # `actor`, and `encoder` if the method has one
+    adapter: Tree
+    opponents: Tree = None  # their policies, under self-play
+
+    def normalize(self, observation: Observation) -> Observation:
+        """The networks' inputs. Identity, depth and sets pass unchanged."""
+        return observation | {
+            g: n.normalize(observation[g]) for g, n in self.normalizers.items() if g in observation
+        }
+
+
+class Decision(NamedTuple):
+    """One step of acting."""
+
+    inputs: Observation  # normalized, and with the `z` that was acted on
+    history: Array  # [B, H, features], ending with this step
+    output: Array  # the policy's own draw
+    log_prob: Array
+
+
+def _vectors(inputs: Observation, groups: Sequence[str]) -> list[str]:
+    """Those of `groups` that are vectors, and that this task has."""
+    others = _NOT_VECTORS + ITEM_GROUPS * ("present" in inputs)
+    return [group for group in groups if group in inputs and group not in others]
+
+
+def _items(inputs: Observation, groups: Sequence[str]) -> networks.Items | None:
+    if "present" not in inputs:
+        return None
+    rows = jnp.concatenate([inputs[group] for group in groups if group in ITEM_GROUPS], -1)
+    return networks.Items(rows, inputs["present"], inputs["focus"])
+
+
+def _join(inputs: Observation, groups: Sequence[str], *extra: Array) -> Array:
+    return jnp.concatenate([*(inputs[g] for g in _vectors(inputs, groups)), *extra], -1)
+
+
+def _image(inputs: Observation, groups: Sequence[str]) -> Array | None:
+    return inputs["depth"] if "depth" in groups else None
+
+
+class Agent:
+    """The networks of one run, as pure functions of their parameters."""
+
+    def __init__(
+        self,
+        config: AgentConfig,
+        vocabulary: Vocabulary,
+        action_size: int,
+        method: Method | None = None,
+    ) -> None:
+        self.method, self.vocabulary = method or METHODS[config.method], vocabulary
+        self.config, self._action_size = config, action_size
+        self._actor = networks.Actor(
+            config.hidden,
+            action_size,
+            config.initial_std,
+            config.min_std,
+            config.activation,
+            config.object_hidden,
+            config.action_bins,
+        )
+        self._critic = networks.Mlp(config.hidden, 1, 0.1, config.activation, config.object_hidden)
+        self._encoder = networks.Encoder(
+            config.encoder_hidden,
+            config.latent_size,
+            len(vocabulary.categories),
+            len(vocabulary.instances),
+            config.embedding_size,
+        )
+        self._adapter = networks.Adapter(config.adapter_hidden, config.latent_size)
+
+    def init(self, key: Array, example: Observation) -> tuple[Weights, Tree]:
+        """Fresh weights, and the critic's parameters, for observations shaped like `example`."""
+        method, keys = self.method, jax.random.split(key, 4)
+        policy: Tree = {}
+        adapter: Tree = {}
+        if method.encoder:
+            policy["encoder"] = self._encoder.init(keys[0], *self._encoder_inputs(example))
+        policy["actor"] = self._actor.init(keys[1], *self._actor_inputs(policy, example))
+        if method.adapter:
+            history = jnp.zeros((1, *self.history_shape(example)))
+            adapter = self._adapter.init(keys[2], history, self.image(example))
+        normalizers = {
+            g: Normalizer.create(example[g].shape[1:]) for g in _vectors(example, method.critic)
+        }
+        critic = self._critic.init(keys[3], *self._critic_inputs(example))
+        return Weights(normalizers, policy, adapter), critic
+
+    def _encoder_inputs(self, inputs: Observation) -> tuple[Array, Array | None]:
+        groups = self.method.encoder
+        return _join(inputs, groups), inputs["identity"] if "identity" in groups else None
+
+    def _actor_inputs(self, policy: Tree, inputs: Observation) -> tuple[Any, ...]:
+        z, groups = inputs["z"] if "z" in inputs else self.encode(policy, inputs), self.method.actor
+        return _join(inputs, groups, z), _image(inputs, groups), _items(inputs, groups)
+
+    def _critic_inputs(self, inputs: Observation) -> tuple[Array, networks.Items | None]:
+        return _join(inputs, self.method.critic), _items(inputs, self.method.critic)
+
+    def encode(self, policy: Tree, inputs: Observation) -> Array:
+        """The true z, which has no width for a method with no encoder."""
+        if not self.method.encoder:
+            return inputs["agent"][..., :0]
+        return jnp.asarray(self._encoder.apply(policy["encoder"], *self._encoder_inputs(inputs)))
+
+    def estimate(self, adapter: Tree, history: Array, image: Array | None) -> Array:
+        """The adapter's estimate of z."""
+        return jnp.asarray(self._adapter.apply(adapter, history, image))
+
+    def distribution(self, policy: Tree, inputs: Observation) -> Distribution:
+        """The policy, given the group `z` or else the true one."""
+        given = self._actor.apply(policy["actor"], *self._actor_inputs(policy, inputs))
+        return cast(Distribution, given)
+
+    def value(self, critic: Tree, inputs: Observation) -> Array:
+        """The critic's standardized value."""
+        return jnp.asarray(self._critic.apply(critic, *self._critic_inputs(inputs)))[..., 0]
+
+    def image(self, inputs: Observation) -> Array | None:
+        """The depth group, if the adapter may see it."""
+        return _image(inputs, self.method.adapter)
+
+    def history_shape(self, example: Observation) -> tuple[int, int]:
+        """The steps and the features of one environment's history, which starts as zeros."""
+        widths = (example[group].shape[-1] for group in _vectors(example, self.method.adapter))
+        return self.config.adapter_history, sum(widths) + self._action_size
+
+    def act(
+        self,
+        weights: Weights,
+        observation: Observation,
+        history: Array,
+        last_action: Array,
+        key: Array,
+        latent: str,
+        temperature: float,
+    ) -> Decision:
+        """Acts on the z that `latent` names, with the action noise multiplied by `temperature`."""
+        inputs, history, distribution = self.consider(
+            weights, observation, history, last_action, latent
+        )
+        output = distribution.sample(key, temperature)
+        return Decision(inputs, history, output, distribution.log_prob(output))
+
+    def consider(
+        self,
+        weights: Weights,
+        observation: Observation,
+        history: Array,
+        last_action: Array,
+        latent: str,
+    ) -> tuple[Observation, Array, Distribution]:
+        """What is not random in acting: a decision's inputs and history, and the policy."""
+        inputs = weights.normalize(observation)
+        row = _join(inputs, self.method.adapter, 3 * last_action)
+        history = jnp.concatenate([history[:, 1:], row[:, None]], 1)
+
+        def estimated() -> Array:
+            return self.estimate(weights.adapter, history, self.image(inputs))
+
+        z = {
+            "estimated": estimated,
+            "true": lambda: self.encode(weights.policy, inputs),
+            "zero": lambda: jnp.zeros_like(self.encode(weights.policy, inputs)),
+            "shuffled": lambda: jnp.roll(estimated(), 1, axis=0),
+        }[latent]()
+        inputs["z"] = z
+        return inputs, history, self.distribution(weights.policy, inputs)

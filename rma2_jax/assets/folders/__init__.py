@@ -1,0 +1,1 @@
+"""From a user's folder, or a public set, to the objects that it holds."""

@@ -1,0 +1,1 @@
+"""Objects that are built from a seed, and need no file."""

@@ -1,0 +1,95 @@
+"""An object model: convex pieces, and what is computed from them once."""
+
+import dataclasses
+import functools
+import hashlib
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Geometry:
+    """A solid's mass properties and convex pieces, in metres, about its centre of mass."""
+
+    points: np.ndarray  # [V, 3], piece after piece
+    faces: np.ndarray  # [F, 3]
+    piece_ends: np.ndarray  # [P] one past each piece's last vertex
+    origin: np.ndarray  # [3] the centre of mass in the frame of the source mesh
+    volume: np.ndarray  # []
+    inertia: np.ndarray  # [3, 3] at density 1
+    outline: np.ndarray  # [N, 3] a fixed number of extreme points
+    rest_quaternions: np.ndarray  # [R, 4] stable on a table; the first is reached from upright
+    rest_heights: np.ndarray  # [R] of the centre of mass
+    rest_tops: np.ndarray  # [R] of the highest point
+
+    @functools.cached_property
+    def vertices(self) -> np.ndarray:
+        """The points, in single precision."""
+        return self.points.astype(np.float32)
+
+    @property
+    def pieces(self) -> list[np.ndarray]:
+        """The vertices of each convex piece."""
+        return np.split(self.vertices, self.piece_ends[:-1])
+
+    def surface_points(self, count: int) -> np.ndarray:
+        """Points [count, 3] spread uniformly over the pieces' faces, the same each time."""
+        rng, corners = np.random.default_rng(0), self.vertices[self.faces].astype(float)
+        areas = np.linalg.norm(np.cross(*(corners[:, 1:] - corners[:, :1]).swapaxes(0, 1)), axis=1)
+        chosen = rng.choice(corners, count, p=areas / areas.sum())
+        return np.einsum("nc,ncd->nd", rng.dirichlet(np.ones(3), count), chosen)
+
+    def as_obj(self) -> str:
+        """An OBJ file with one named object per convex piece, so that touching ones stay apart."""
+        lines = [f"v {x:.9g} {y:.9g} {z:.9g}" for x, y, z in self.vertices]
+        owners = np.searchsorted(self.piece_ends, self.faces[:, 0], side="right")
+        for piece in range(len(self.piece_ends)):
+            faces = self.faces[owners == piece] + 1
+            lines += [f"o piece{piece}", *(f"f {a} {b} {c}" for a, b, c in faces)]
+        return "\n".join(lines) + "\n"
+
+    @classmethod
+    def load(cls, path: Path) -> "Geometry":
+        """Reads a NumPy archive of the fields."""
+        with np.load(path) as archive:
+            return cls(**archive)
+
+
+class Model(Protocol):
+    """What a member of any object set has. `ObjectModel` says what each means."""
+
+    @property
+    def name(self) -> str: ...
+    @property
+    def category(self) -> str: ...
+    @property
+    def density(self) -> float: ...
+    @property
+    def digest(self) -> str: ...
+    @property
+    def path(self) -> Path: ...
+
+
+class ObjectModel(NamedTuple):
+    """One member of a set of rigid objects."""
+
+    name: str
+    category: str
+    density: float  # kg/m³ before randomization
+    digest: str  # of the source's content
+    path: Path  # of its geometry in the cache, with the same as an .obj file beside it
+    geometry: Geometry
+
+
+def set_digest(models: Sequence[Model]) -> str:
+    """A hash of an object set's names, densities and contents."""
+    return set_digest_of([(model.name, model.density, model.digest) for model in models])
+
+
+def set_digest_of(rows: Sequence[tuple[str, float, str]]) -> str:
+    """The same, from each model's name, density and digest."""
+    return hashlib.sha256(json.dumps(rows).encode()).hexdigest()

@@ -1,0 +1,1 @@
+"""A task joined to a simulator, and the life of its episodes."""

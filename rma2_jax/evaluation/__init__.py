@@ -1,0 +1,1 @@
+"""Measures and records a trained policy on episodes that training never saw."""

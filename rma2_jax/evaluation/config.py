@@ -1,0 +1,96 @@
+"""What an evaluation measures, and the env that it takes place in."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+from rma2_jax.agents.vocabulary import Vocabulary
+from rma2_jax.envs.config import BACKENDS, HERTZ, SCALES, EnvConfig
+from rma2_jax.envs.env import Env
+from rma2_jax.errors import InputError, check_choice
+from rma2_jax.goals.ranges import RANGES
+from rma2_jax.settings import EPISODES, SEEDS, Fields, Flags, Settings, fields_of, setting
+from rma2_jax.tasks import TASKS, lookup, task_fields, task_settings
+
+_LATENTS = ("estimated", "true", "zero", "shuffled")
+
+
+class EvalConfig(Settings):
+    """What is evaluated. Flags that are not given follow the run, or the test protocol."""
+
+    objects: str | None = setting(None, "Another object set than the run's.")
+    object_scale: float | None = setting(None, "Multiplies mesh lengths.", SCALES)
+    holdout: str | None = setting(
+        None,
+        "objects, for the set's held-out split, or one of the task's own kinds of goal: "
+        f"{', '.join(name for entry in TASKS.values() for name in entry.build.holdouts)}.",
+    )
+    episodes: int = setting(1000, "Episodes to run. All of them count.", EPISODES)
+    seed: int | None = setting(None, "Seeds the episodes, apart from all training ones.", SEEDS)
+    ranges: str | None = setting(None, "Test, or nominal for rearrange and ManiSkill2.", of=RANGES)
+    latent: str | None = setting(None, "Which z the policy is given.", of=_LATENTS)
+    acting_noise: float | None = setting(None, "0 acts on the policy's mean.", (0, 10))
+    phase: int | None = setting(None, "2 leaves out what phase 3 changed.", (2, 3))
+    backend: str | None = setting(None, "The simulator, which also judges.", of=BACKENDS)
+    physics_hz: int | None = setting(None, "The physics rate, 120 by default.", HERTZ)
+
+
+def eval_fields() -> Fields:
+    """These settings, and those of the tasks' own that an evaluation may change."""
+    return fields_of(EvalConfig) | task_fields(training=False)
+
+
+class EvalWorld(NamedTuple):
+    """An env as an evaluation asks for it, and what a report must say of it."""
+
+    env: Env
+    config: EnvConfig
+    ranges: str
+    objects: str
+    changes: Flags  # to the task's own settings
+
+    @classmethod
+    def of(
+        cls, trained: Flags, asked: Flags, vocabulary: Vocabulary | None = None, digest: str = ""
+    ) -> "EvalWorld":
+        """The world of a run with the settings `trained`, which has stored `digest` of its set."""
+        run, wanted = EnvConfig.of(trained), EvalConfig.of(asked)
+        task, config = lookup(run.task).build, _env_config(run, wanted)
+        holdout = "" if wanted.holdout in (None, "objects") else str(wanted.holdout)
+        if holdout and holdout not in task.holdouts:
+            owners = [name for name, entry in TASKS.items() if holdout in entry.build.holdouts]
+            check_choice("holdout", holdout, [holdout] if owners else ("objects", *task.holdouts))
+            raise InputError(
+                f"--holdout={holdout} needs a run of {owners[0]}, and this is of {run.task}"
+            )
+        changes = {name: asked[name] for name in fields_of(task.Config) if name in asked}
+        task_settings(run.task, {name: asked[name] for name in asked.keys() - changes})
+        own = task.evaluated(task.Config.of(trained), holdout, changes)
+        ranges = wanted.ranges or (
+            "nominal" if config.backend == "maniskill2" else task.test_ranges
+        )
+        if config.backend == "maniskill2" and ranges != "nominal":
+            raise InputError(
+                f"--ranges={ranges} needs --backend=sapien: ManiSkill2 does not randomize"
+            )
+
+        if (pieces := task.holdout_models(own, holdout)) and (
+            wanted.objects or wanted.object_scale
+        ):
+            raise InputError(f"--holdout={holdout} brings its own objects")
+        models = pieces or config.read_objects(wanted.holdout == "objects", digest).models
+        env = config.build(models, vocabulary or Vocabulary.of(models), own, holdout)
+        objects = config.env_id or (holdout if pieces else Path(config.objects).name)
+        return cls(env, config, ranges, objects, changes)
+
+
+def _env_config(run: EnvConfig, wanted: EvalConfig) -> EnvConfig:
+    if run.env_id and (wanted.backend == "sapien" or wanted.holdout):
+        raise InputError(f"this run is of {run.env_id}, and can be evaluated only there")
+    catalogue = TASKS[run.task].build.catalogue
+    objects = catalogue.canonical(run.objects if wanted.objects is None else wanted.objects)
+    return run.replace(
+        objects=objects,
+        object_scale=wanted.object_scale or (run.object_scale if objects == run.objects else 1.0),
+        backend=wanted.backend or run.backend,
+        physics_hz=wanted.physics_hz or (run if run.env_id else EnvConfig).physics_hz,
+    )

@@ -1,0 +1,1 @@
+"""The actor step, and the one loop that collects transitions with it."""

@@ -1,0 +1,1 @@
+"""Asymmetric self-play: the game, its referee, Bob's opponents, and how both players learn."""

@@ -1,0 +1,385 @@
+"""Rearrangement: bring each of up to eight objects to its pose, for sparse rewards alone."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, ClassVar, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from rma2_jax.assets import object_sets
+from rma2_jax.assets.generated import shapes
+from rma2_jax.assets.generated.arrangements import (
+    ARRANGEMENTS,
+    Symmetry,
+    load_arrangement,
+    pieces_of,
+)
+from rma2_jax.assets.grasps import Grasps, load_grasps
+from rma2_jax.assets.model import Model, ObjectModel
+from rma2_jax.errors import InputError
+from rma2_jax.scene.episode import ABSENT, Bodies, Episode, RawState
+from rma2_jax.scene.sensors import Sensors
+from rma2_jax.settings import SHARES, STEPS, Flags, Settings, setting
+from rma2_jax.tasks import base, controller, frames, gripper, starts
+from rma2_jax.tasks.base import Area, Assistance, Markers, Observation, Physics, choose
+from rma2_jax.tasks.frames import Frame
+from rma2_jax.tasks.rearrange import layouts, placement
+
+SUCCESS_REWARD = 5.0
+_CENTRE, _HEIGHT = (-0.05, 0.0), 0.3
+_MAX_DEPTH = 0.4  # along x. The arm reaches no further with the gripper pointing down.
+_FAR = 10.0
+_MOST_LEAN = 0.6
+_SNUG = 0.015  # A held object keeps the focus until it is this near its goal.
+_RECIPE = {
+    "method": "dr",
+    "goals": "self_play",
+    "ranges": "nominal",
+    "steps": 11_000_000,
+    "checkpoint_steps": 400_000,
+    "loose_goals": 0.6,
+    "held_starts": 0.4,
+    "scattered_starts": 0.35,
+    "episode_steps": 28,
+    "alice_entropy_weight": 0.005,
+    "goals_per_episode": 2,
+    "abc_weight": 0.15,
+    "action_bins": 5,
+    "acting_noise": 0.5,
+    "hidden": (256, 256),
+    "discount": 0.94,
+    "learning_rate": 6e-4,
+    "final_learning_rate": 8e-5,
+    "entropy_weight": 0.004,
+}
+
+
+class RearrangeConfig(Settings):
+    """The task rearrange."""
+
+    num_objects: int = setting(1, "Objects in an episode. In training, the most.", (1, 8))
+    min_objects: int = setting(1, "The fewest in a training episode.", (1, 8), training_only=True)
+    match: str = setting("pose", "What a goal fixes.", of=("pose", "position"))
+    area: float = setting(0.3, "The side of the placement area, in metres.", (0.15, 0.4))
+    loose_goals: float = setting(
+        0.0, "Share of training episodes with a wider angle tolerance.", SHARES, training_only=True
+    )
+    position_steps: int = setting(
+        0, "The first steps, in which orientation does not count.", STEPS, training_only=True
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.min_objects > self.num_objects:
+            raise InputError(f"--min_objects={self.min_objects} is above --num_objects")
+
+
+class Goal(NamedTuple):
+    """Where the objects must go, and what is known of them at this episode's scale."""
+
+    targets: placement.Targets
+    mass: Array  # [K]
+    outlines: Array  # [K, N, 3]
+
+
+class _Shape(NamedTuple):
+    """One row of the table of models."""
+
+    density: Array
+    volume: Array
+    outline: Array
+    rest_quaternions: Array
+    grasps: Grasps
+    symmetry: Array
+
+
+def _row(model: ObjectModel, grasps: Grasps) -> _Shape:
+    geometry, symmetry = model.geometry, Symmetry.CUBE if shapes.is_cubic(model) else Symmetry.NONE
+    facts = (getattr(geometry, name) for name in _Shape._fields[1:-2])
+    return _Shape._make([model.density, *facts, grasps, int(symmetry)])
+
+
+def _area(side: float, models: Sequence[ObjectModel], count: int) -> Area:
+    """A square of that side, or as much more as the objects need to lie apart."""
+    width = np.mean([2 * np.linalg.norm(m.geometry.outline[:, :2], axis=1).max() for m in models])
+    surface = max(side**2, 1.5 * count * (float(width) + 0.02) ** 2)
+    depth = min(math.sqrt(surface), _MAX_DEPTH)
+    return Area(_CENTRE, (depth / 2, surface / depth / 2), _HEIGHT)
+
+
+class Rearrange(base.Playable):
+    """OpenAI's task for self-play. The groups `object` and `goal` have a row for each object."""
+
+    Config, catalogue, test_ranges = RearrangeConfig, object_sets.BLOCKS, "nominal"
+    holdouts: ClassVar = (*layouts.MOVES, *ARRANGEMENTS)
+    action_size = controller.LEVEL_ACTION_SIZE
+    ends_at_success = tracks_poses = has_curriculum = True
+    control_hz = 10  # Sparse rewards are found sooner in fewer, longer steps.
+    legend: ClassVar = {
+        "agent": gripper.LEGEND["agent"] + ", the gripper's yaw and pitch 2",
+        "action": "a translation 3 along the gripper's heading, to its left and up, in units of "
+        "0.08 m; changes of yaw and pitch 2 in units of 0.5 rad; the fingers 1, which squeeze "
+        "below -0.1 if each is 0.035 m open or more, and below 0.5 if not. The pitch's change is "
+        "added to 0.6 of the present pitch. Goals with no orientation ignore both changes",
+        "present": "1 for each row that is an object, and 0 for padding",
+        "focus": "1 for the object to move next, and 0 for the others: the one with the least "
+        "100 done + 20 goal's height + distance to the TCP. Done is placed, and if held then "
+        "within 0.015 m",
+        "object": "a row for each object, as Rearrange.observe_sensors lays it out",
+        "goal": "a row for each object: 5 d and tanh(25 d) for d = goal - TCP in the frame of the "
+        "gripper's heading 6, 8 times the goal's height 1",
+    }
+
+    def __init__(self, models: Sequence[ObjectModel], options: base.Options) -> None:
+        super().__init__(models, options)
+        self.num_objects, self._holdout = self.config.num_objects, options.holdout
+        self._shapes = base.stack(list(map(_row, models, load_grasps(models, self.robot.hand))))
+        self._turn_weight, self._arrangement = float(self.config.match == "pose"), None
+        side = self.config.area
+        if self._holdout in ARRANGEMENTS:
+            self._arrangement = layouts.arranged(pieces_of(self._holdout, self.num_objects), models)
+            side = max(side, 2 * float(abs(self._arrangement.poses[:, :2]).max()) + 0.08)
+        self.area = _area(side, models, self.num_objects)
+
+    @classmethod
+    def recipe(cls, chosen: Flags) -> dict[str, Any]:
+        """A Bob who goes on from another run has already learned positions."""
+        steps = 0 if chosen.get("init") else max(chosen.get("steps", _RECIPE["steps"]), 0)
+        turn = 10 * chosen.get("num_objects", 1)
+        return _RECIPE | {"position_steps": min(steps // 3, 1_000_000), "alice_steps": turn}
+
+    @classmethod
+    def evaluated(cls, trained: RearrangeConfig, holdout: str, changes: Flags) -> RearrangeConfig:
+        """Every episode has the same number of objects."""
+        usual = ARRANGEMENTS[holdout].counts[-1] if holdout in ARRANGEMENTS else trained.num_objects
+        count = changes.get("num_objects", max(usual, 2 * (holdout == "stack")))
+        if holdout == "stack" and count == 1:
+            raise InputError("--holdout=stack needs at least 2 objects")
+        return trained.replace(**{**changes, "num_objects": count}, min_objects=count)
+
+    @classmethod
+    def holdout_models(cls, settings: RearrangeConfig, holdout: str) -> Sequence[Model]:
+        """An arrangement's pieces."""
+        return load_arrangement(holdout, settings.num_objects) if holdout in ARRANGEMENTS else ()
+
+    def assistance(self, step: float) -> tuple[float, bool]:
+        """The share of loose goals, and whether goals have an orientation yet."""
+        return self.config.loose_goals, step >= self.config.position_steps
+
+    def sample(self, key: Array, model: Array, physics: Physics, assist: Assistance) -> Episode:
+        """The objects lie apart in the area. The first is of `model`, and the others of any."""
+        least, most, index = self.config.min_objects, self.num_objects, jnp.arange(self.num_objects)
+        seed, start_key, goal_key, hand_key, key = jax.random.split(key, 5)
+        (many, *_), others, rests, (loose, *_) = jax.random.uniform(key, (4, most))
+        present = index < least + (many * (most - least + 1)).astype(int)
+        models = (others * len(self.models)).astype(int).at[0].set(model)
+        shape = base.take(self._shapes, index if self._arrangement else models)
+        resting = shape.rest_quaternions[
+            index, (rests * shape.rest_quaternions.shape[1]).astype(int)
+        ]
+        objects = layouts.Objects(present, resting, physics.scale * shape.outline, shape.symmetry)
+
+        poses = layouts.scatter(
+            start_key, self.area, objects, resting, jnp.full((len(index), 2), _FAR)
+        )
+        if self._arrangement:
+            models = index
+            targets = layouts.set_down(goal_key, self.area, self._arrangement, physics.scale)
+        else:
+            targets = layouts.moves(
+                goal_key, self.area, objects, poses, assist.difficulty, self._holdout
+            )
+        loose_share, turns = assist.own or (0.0, True)
+        first, turns = base.take(shape, 0), self._turn_weight * turns
+        joints, poses = self._start(hand_key, objects, poses, first, physics.scale, assist, turns)
+        density = physics.density * shape.density
+        bodies = Bodies(
+            jnp.where(present, models, ABSENT),
+            jnp.full((len(index), 3), physics.scale),
+            density,
+            jnp.full(len(index), physics.friction),
+            poses,
+            jnp.zeros_like(index),
+        )
+        # A loose goal's tolerance is spread evenly in its logarithm, up to half a turn.
+        slack = jnp.maximum(1 - loose / (loose_share + 1e-9), 0)
+        weight = turns * (placement.ANGLE_TOLERANCE / np.pi) ** slack
+        goal = Goal(
+            targets._replace(turn_weights=weight * targets.turn_weights),
+            present * density * shape.volume * physics.scale**3,
+            objects.outlines,
+        )
+        return physics.episode(seed, joints, bodies, goal)
+
+    def _start(
+        self,
+        key: Array,
+        objects: layouts.Objects,
+        poses: Array,
+        first: _Shape,
+        scale: Array,
+        assist: Assistance,
+        turns: float,
+    ) -> tuple[Array, Array]:
+        """The joints and the objects' poses. The gripper is 8 to 20 cm above the tallest object.
+
+        In a training start it is just over the first object, or at one of its grasps.
+        """
+        key, joint_key = jax.random.split(key)
+        draws = jax.random.uniform(key, (6, 3))
+        (x, y, turn), (rise, kind, lean), (beside, away, _) = draws[3:]
+        spread = 2 * jnp.array([x, y]) - 1
+        anywhere = jnp.array(self.area.centre) + jnp.array(self.area.half_size) * spread
+        top = (objects.present * (poses[:, 2] + objects.extents(objects.resting)[2])).max()
+        position = jnp.where(
+            kind < assist.share,
+            jnp.append(poses[0, :2] + 0.05 * spread, top + 0.015 + 0.04 * rise),
+            jnp.append(anywhere, top + 0.08 + 0.12 * rise),
+        )
+        tcp, opening = (
+            controller.level_frame(position, turn - 0.2, 0.0),
+            self.robot.hand.finger.travel,
+        )
+        above = starts.Start(tcp, jnp.float32(opening), poses[0], jnp.array(True))
+
+        # An object in the air is clear of the others, and as often as not over the second.
+        down = objects.extents(objects.resting.at[0].set(first.rest_quaternions[0]))[1][0]
+        second = jnp.roll(poses, -1, 0)[0, :2] + 0.03 * spread
+        has_others = objects.present.sum() > 1
+        aloft = jnp.append(
+            jnp.where(has_others & (beside < 0.5), second, anywhere),
+            down + has_others * top + 0.005 + 0.2 * rise**2,
+        )
+        grasps, resting = starts.grasps_at(first.grasps, scale), first.rest_quaternions[0]
+        held = starts.held(
+            self.robot, poses[0, :3].at[2].set(down), resting, grasps, aloft, draws.at[1].set(0.5)
+        )
+        pitch = turns * _MOST_LEAN * (2 * lean - 1)
+        yaw, _ = controller.level_angles(held.tcp)
+        # Over an object that is on the table, the open gripper may have some way still to go.
+        way = (held.pose[2] <= down) * jnp.maximum(2 * away - 0.6, 0)
+        position = held.tcp.position + way * jnp.append(0.005 * spread, 0.035)
+        held = held._replace(
+            tcp=controller.level_frame(position, yaw, pitch),
+            opening=jnp.where(way > 0, opening, held.opening),
+        )
+
+        start = choose((kind < assist.held) & held.usable, held, above)
+        joints, pose = starts.begin(
+            self.robot, joint_key, self.robot.homes.high, opening, poses[0], start, start.usable
+        )
+        return joints, poses.at[0].set(pose)
+
+    def action(self, output: Array) -> Array:
+        """Gentler near zero."""
+        output = jnp.clip(output, -1.0, 1.0)
+        return output * (0.15 + 0.85 * abs(output))
+
+    def known_goal(self, episode: Episode) -> tuple[placement.Targets, Array, Array]:
+        """The targets, the objects' outlines, and which of them are present."""
+        return episode.goal.targets, episode.goal.outlines, _present(episode)
+
+    def joint_targets(self, goal: Any, joints: Array, action: Array) -> Array:
+        """The TCP stays over the table. The wrist keeps still if the goal has no orientation."""
+        action = jnp.asarray(action).at[3:5].multiply(goal[0].turn_weights.any())
+        return controller.level_targets(joints, action, *self.area.table.bounds, self.robot)
+
+    def observe_sensors(self, sensors: Sensors, goal: Any) -> Observation:
+        """Vectors are in the frame that the gripper's heading gives, as its actions are."""
+        tcp, (targets, outlines, present) = self.tcp(sensors), goal
+        yaw, pitch = controller.level_angles(tcp)
+        view = Frame(tcp.position, frames.rotate(frames.yaw(yaw), jnp.eye(3)))
+        seen = jnp.hstack([sensors.body_positions, sensors.body_rotations])
+        fit = placement.fit(seen, targets)
+        touched = jnp.arange(len(seen)) == gripper.nearest(sensors, tcp, present)
+        feel = jnp.append(gripper.force_features(sensors), gripper.is_grasping(sensors, 72))
+
+        def vector(offset: Array) -> Array:
+            local = view.to_local(offset)
+            return jnp.append(5 * local, jnp.tanh(25 * local))
+
+        def describe(pose: Array, motion: Array, outline: Array, fit: placement.Fit) -> Array:
+            body = Frame(pose[:3], tcp.to_local(frames.rotate(pose[3:], jnp.eye(3))))
+            turn = view.to_local(fit.turns)
+            parts = (
+                *(vector(pose[:3] - tcp.position), 8 * pose[2]),
+                jnp.tanh(view.to_local(motion.reshape(2, 3)) * jnp.array([[3], [0.3]])).ravel(),
+                jnp.tanh(60 * (abs(gripper.reach_features(body, outline)) - 0.03)),
+                *(vector(fit.offsets), turn / 1.5, jnp.tanh(4 * turn)),
+                (frames.rotate(frames.quaternion(turn), jnp.eye(3)) - jnp.eye(3)).ravel(),
+                *(jnp.tanh(3 * frames.norm(turn)), 2.0 * fit.placed - 1),
+            )
+            return jnp.hstack(parts)
+
+        rows = jax.vmap(describe)(seen, sensors.body_velocities, outlines, fit)
+        places = targets.poses[placement.assign(seen[:, :3], targets), :3]
+        wanted = jnp.hstack([jax.vmap(vector)(places - tcp.position), 8 * places[:, 2:]])
+        is_held = touched & (feel[-1] > 0)
+        done = fit.placed & (~is_held | (frames.norm(fit.offsets) < _SNUG))
+        focus = placement.next_to_move(present, done, places[:, 2], seen[:, :3] - tcp.position)
+        sets = {"object": jnp.hstack([rows, touched[:, None] * feel]), "goal": wanted}
+        return {name: jnp.where(present[:, None], rows, 0) for name, rows in sets.items()} | {
+            "present": present,
+            "focus": focus,
+            "agent": jnp.hstack([gripper.proprioception(sensors, self.robot), yaw, pitch]),
+        }
+
+    def observe(self, episode: Episode, state: RawState) -> Observation:
+        """Scale, friction and the mass of what is held are hidden."""
+        bodies, goal, present = episode.bodies, episode.goal, _present(episode)
+        mass = goal.mass[gripper.nearest(state, self.tcp(state), present)]
+        weight = gripper.is_grasping(state, 72) * jnp.sqrt(mass)
+        left = (present & ~self.placed(episode, state)).sum()
+        return {
+            "privileged": jnp.hstack([bodies.scale[0, 0], bodies.friction[0], weight]),
+            "progress": jnp.hstack([left / 2, goal.targets.turn_weights[0]]),
+        }
+
+    def placed(self, episode: Episode, state: RawState) -> Array:
+        """Within 4 cm and 0.2 rad."""
+        return placement.fit(state.body_poses, episode.goal.targets).placed | ~_present(episode)
+
+    def success(self, episode: Episode, state: RawState) -> Array:
+        """Every object is placed."""
+        return self.placed(episode, state).all()
+
+    def rewards(self, episode: Episode, state: RawState) -> dict[str, Array]:
+        """Success pays 5."""
+        return {"success": SUCCESS_REWARD * self.success(episode, state)}
+
+    def scores(self, episode: Episode, state: RawState) -> dict[str, Array]:
+        """An object earns 1 when it becomes placed, and loses it when it leaves."""
+        return {"placed": self.placed(episode, state).sum(dtype=float)}
+
+    def markers(self, episode: Episode) -> Markers:
+        """Each object at its goal, or a ball if only its position counts."""
+        radius = 0.0 if self._turn_weight else placement.POSITION_TOLERANCE
+        return Markers(episode.goal.targets.poses, jnp.where(_present(episode), radius, -1.0))
+
+    def protocol(self) -> dict[str, Any]:
+        """The area and the tolerances."""
+        return {
+            "num_objects": self.num_objects,
+            "area": [round(2 * half, 3) for half in self.area.half_size] + [self.area.height],
+            "position_tolerance": placement.POSITION_TOLERANCE,
+            "angle_tolerance": placement.ANGLE_TOLERANCE if self._turn_weight else None,
+            "control_hz": self.control_hz,
+        }
+
+    def outlines(self, episode: Episode) -> Array:
+        """As the episode holds them."""
+        return episode.goal.outlines
+
+    def with_goal(self, episode: Episode, poses: Array) -> Episode:
+        """Each object must go to its own pose, and no other rotation counts as the same."""
+        index = jnp.arange(len(poses))
+        weights = episode.goal.targets.turn_weights
+        targets = placement.Targets(poses, index, jnp.zeros_like(index), weights)
+        return episode._replace(goal=episode.goal._replace(targets=targets))
+
+
+def _present(episode: Episode) -> Array:
+    return episode.bodies.model != ABSENT
