@@ -5,6 +5,7 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from unittest import mock
 
 import jax
 import numpy as np
@@ -15,6 +16,7 @@ from filelock import FileLock
 from rma2_jax import runtime
 from rma2_jax.agents.vocabulary import Vocabulary
 from rma2_jax.assets.object_sets import RIGID
+from rma2_jax.bin import train
 from rma2_jax.envs.env import Env
 from rma2_jax.goals.fixed import FixedGoals, Stream
 from rma2_jax.goals.ranges import RANGES
@@ -29,7 +31,8 @@ from rma2_jax.training.experiment import Experiment
 # Most tests spend their time compiling, which these settings make several times quicker.
 os.environ["XLA_FLAGS"] = (
     "--xla_cpu_use_fusion_emitters=false --xla_llvm_disable_expensive_passes=true "
-    "--xla_cpu_parallel_codegen_split_count=1 --xla_backend_optimization_level=0"
+    "--xla_cpu_parallel_codegen_split_count=1 --xla_backend_optimization_level=0 "
+    "--xla_cpu_opt_preset=FAST_COMPILE"
 )
 os.environ["JAX_TRACEBACK_IN_LOCATIONS_LIMIT"] = "0"
 jax.config.update("jax_traceback_in_locations_limit", 0)
@@ -55,12 +58,13 @@ QUICK |= {"discount": 0.8, "gae_lambda": 0.6, "ranges": "nominal", "scattered_st
 QUICK |= {"activation": "elu", "learning_rate": 1.5e-3, "final_learning_rate": 4e-4}
 QUICK_FLAGS = [f"--{name}={value}" for name, value in QUICK.items()]
 
-_SLOWEST = ("survival", "phases", "scale", "plugins", "binaries", "notebooks", "self_play", "docs")
+_SLOWEST = "survival scale docs binaries plugins self_play phases rearrange evaluator notebooks"
 
 
 def pytest_collection_modifyitems(items):
     """The slowest files go first, so that both processes finish together."""
-    items.sort(key=lambda item: item.path.stem.removeprefix("test_") not in _SLOWEST)
+    places = {f"test_{name}": place for place, name in enumerate(_SLOWEST.split())}
+    items.sort(key=lambda item: places.get(item.path.stem, len(places)))
 
 
 @pytest.fixture(scope="session")
@@ -112,8 +116,7 @@ def tiny_run(shared):
     workdir = shared / "tiny"
     with FileLock(shared / "tiny.lock"):
         if not (workdir / "eval.json").exists():
-            result = run_binary("train", f"--workdir={workdir}", *TINY)
-            assert result.returncode == 0, result.stderr
+            in_process(train, f"--workdir={workdir}", *TINY)
     return workdir
 
 
@@ -131,12 +134,11 @@ def copied_run(tiny_run, tmp_path):
 
 
 @pytest.fixture
-def call(monkeypatch, capsys):
+def call(capsys):
     """Runs a binary in this process, and returns what it printed."""
 
     def run(binary, *arguments):
-        monkeypatch.setattr(sys, "argv", ["rma2", *map(str, arguments)])
-        binary.main()
+        in_process(binary, *arguments)
         return capsys.readouterr().out
 
     return run
@@ -157,6 +159,11 @@ def wait_for(condition, process):
         assert time.monotonic() < deadline
         with pytest.raises(subprocess.TimeoutExpired):
             process.wait(0.01)
+
+
+def in_process(binary, *arguments):
+    with mock.patch.object(sys, "argv", ["rma2", *map(str, arguments)]):
+        binary.main()
 
 
 def command(binary, *arguments):

@@ -100,10 +100,10 @@ def test_workers_load_no_jax(cube):
 
 @pytest.mark.parametrize(
     ("sent", "message"),
-    [(signal.SIGKILL, "ended by SIGKILL"), (signal.SIGSTOP, "no answer for 5 s")],
+    [(signal.SIGKILL, "ended by SIGKILL"), (signal.SIGSTOP, "no answer for 2 s")],
 )
 def test_a_dead_or_paused_worker_is_an_error(cube, sent, message):
-    with open_env(cube, 16, num_workers=2, timeout=5) as env:
+    with open_env(cube, 16, num_workers=2, timeout=2) as env:
         start(env, episodes(16))
         os.kill(env.pids[1], sent)
         with pytest.raises(WorkerError, match=f"worker 1 .*{message}"):

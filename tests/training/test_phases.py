@@ -15,7 +15,7 @@ from rma2_jax.training.config import resolve
 @pytest.fixture(scope="module")
 def short_run(tmp_path_factory):
     workdir = tmp_path_factory.mktemp("short")
-    trainer.train(workdir, resolve(steps=50_000, adapter_steps=13_000, eval_episodes=4, **QUICK))
+    trainer.train(workdir, resolve(steps=50_000, adapter_steps=17_000, eval_episodes=4, **QUICK))
     return workdir
 
 

@@ -86,7 +86,7 @@ import pathlib, sys
 from rma2_jax.bin import hosts, train
 from rma2_jax.runs import checkpoints, schema
 from rma2_jax.training import loop
-hosts._HEARTBEAT_SECONDS, save = 10, loop.Loop.save
+hosts._HEARTBEAT_SECONDS, save = 6, loop.Loop.save
 def noting(self, *arguments, **options):
     run = self._runs[0]
     digest = checkpoints._digest(schema.flatten(run.state))

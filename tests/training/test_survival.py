@@ -11,7 +11,8 @@ import time
 import chex
 import psutil
 import pytest
-from conftest import TINY, command, count_rows, rows, snapshot, wait_for
+import trimesh
+from conftest import TINY, command, count_rows, in_process, rows, snapshot, wait_for
 
 from rma2_jax.bin import evaluate, train
 from rma2_jax.errors import WorkerError
@@ -23,7 +24,7 @@ from rma2_jax.training.config import resolve
 SMALL = {"num_envs": 16, "rollout_steps": 10, "eval_episodes": 1, "checkpoint_steps": 450}
 # Every phase, a curriculum that is under way, a source with a memory, and self-play.
 WHOLE = SMALL | {"steps": 1400, "adapter_steps": 1400, "tuning_steps": 1000, "goals": "self_play"}
-WHOLE |= {"objects": "shapes", "focus": 0.5, "alice_steps": 4, "episode_steps": 5}
+WHOLE |= {"focus": 0.5, "alice_steps": 4, "episode_steps": 5}
 WHOLE |= {"held_starts": 0.6, "hidden": (32,), "curriculum_steps": 1200}
 
 
@@ -49,7 +50,10 @@ def after_each_update(monkeypatch, act):
 
 
 def test_a_run_stopped_in_every_phase_ends_with_the_same_bits(tmp_path, monkeypatch):
-    config, calm, stopped = resolve(**WHOLE), tmp_path / "calm", tmp_path / "stopped"
+    (parts := tmp_path / "parts").mkdir()
+    for side in (3, 4, 5):
+        trimesh.creation.icosphere(1, side / 200).export(parts / f"{side}.stl")
+    config, calm, stopped = resolve(objects=parts, **WHOLE), tmp_path / "calm", tmp_path / "stopped"
     trainer.train(calm, config, trainer.Resources(num_workers=2))
     phases = [row["phase"] for row in rows(calm)]
     stops = [phases.index("adapter") - 2, phases.index("tuning") - 1, len(phases) - 1]
@@ -79,7 +83,7 @@ LONG = (*TINY, "--rollout_steps=15", "--steps=3600", "--checkpoint_steps=600", "
 @pytest.fixture(scope="module")
 def undisturbed(tmp_path_factory):
     workdir = tmp_path_factory.mktemp("undisturbed")
-    subprocess.run(command("train", f"--workdir={workdir}", *LONG), check=True)
+    in_process(train, f"--workdir={workdir}", *LONG)
     return workdir
 
 
