@@ -10,13 +10,13 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import jax
 import numpy as np
 import processes
 
-from rma2_jax.agents.agent import Decision
 from rma2_jax.rollout.actor import Actor
 from rma2_jax.rollout.collector import Collector
 from rma2_jax.rollout.timer import Timer
@@ -49,9 +49,11 @@ class _RandomAgent:
     def history_shape(self, _: Any) -> tuple[int]:
         return (0,)
 
-    def act(self, _: Any, seen: Any, history: Any, last: Any, key: Any, *__: Any) -> Decision:
-        output = jax.random.uniform(key, last.shape, minval=-1)
-        return Decision(seen, history, output, output)
+    def act(self, _: Any, seen: Any, history: Any, last: Any, __: str) -> tuple[Any, Any, Any]:
+        def sample(key: Any, _: float) -> Any:
+            return jax.random.uniform(key, last.shape, minval=-1)
+
+        return seen, history, SimpleNamespace(sample=sample, log_prob=abs)
 
 
 def _simulator_rates(workdir: Path) -> dict[str, int]:

@@ -95,9 +95,8 @@ class Run:
     @runtime.standard_numerics()
     def export(self, out: Location, num_objects: int | None = None, **settings: Any) -> Path:
         """Writes the deployed policy as ONNX, as `rma2-export` does, and returns its path."""
-        export.write(
-            self.path, path := Path(out).expanduser(), settings | {"num_objects": num_objects}
-        )
+        path = Path(out).expanduser()
+        export.write(self.path, path, settings | {"num_objects": num_objects})
         return path
 
 

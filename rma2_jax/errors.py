@@ -30,9 +30,8 @@ def extra(name: str) -> Any:
     try:
         return importlib.import_module(name)
     except ModuleNotFoundError:
-        raise InputError(
-            f"{name} is not installed: run pip install '.[{name}]' in a clone"
-        ) from None
+        advice = f"run pip install '.[{name}]' in a clone"
+        raise InputError(f"{name} is not installed: {advice}") from None
 
 
 def check_choice(flag: str, value: str, choices: Iterable[str]) -> None:

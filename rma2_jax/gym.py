@@ -52,9 +52,7 @@ class VectorEnv(gymnasium.vector.VectorEnv[Groups, np.ndarray, np.ndarray]):
         if render_mode is not None:
             check_choice("render_mode", render_mode, Env.metadata["render_modes"])
         limit = max_episode_steps
-        if not (
-            limit is None or limit == -1 or (isinstance(limit, numbers.Integral) and limit > 0)
-        ):
+        if limit not in (None, -1) and not (isinstance(limit, numbers.Integral) and limit > 0):
             raise InputError(f"max_episode_steps={limit!r} must be 1 or more, or -1 for no limit")
         own = {name: settings.pop(name) for name in _AS_IN_TRAINING if name in settings}
         run = resolve(task=task, num_envs=num_envs, **own)
@@ -71,9 +69,8 @@ class VectorEnv(gymnasium.vector.VectorEnv[Groups, np.ndarray, np.ndarray]):
 
         wanted = {*DEPLOYABLE_GROUPS, *["privileged"] * privileged} - {"" if depth else "depth"}
         shapes = {group: x.shape[1:] for group, x in env.example.items() if group in wanted}
-        self.single_observation_space: Any = spaces.Dict(
-            {group: spaces.Box(-LARGEST, LARGEST, shape) for group, shape in shapes.items()}
-        )
+        boxes: Any = {group: spaces.Box(-LARGEST, LARGEST, x) for group, x in shapes.items()}
+        self.single_observation_space: Any = spaces.Dict(boxes)
         self.single_action_space = spaces.Box(-1.0, 1.0, (env.action_size,))
         self.observation_space = batch_space(self.single_observation_space, num_envs)
         self.action_space = batch_space(self.single_action_space, num_envs)
@@ -89,9 +86,7 @@ class VectorEnv(gymnasium.vector.VectorEnv[Groups, np.ndarray, np.ndarray]):
         self._group = EnvGroup(self._simulator)
 
     @runtime.standard_numerics()
-    def reset(
-        self, *, seed: Any = None, options: dict[str, Any] | None = None
-    ) -> tuple[Groups, Groups]:
+    def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> Any:
         """Starts a new episode everywhere, or where the option `reset_mask` is true.
 
         After a seed and a reset of all, everything that follows repeats.
@@ -105,31 +100,23 @@ class VectorEnv(gymnasium.vector.VectorEnv[Groups, np.ndarray, np.ndarray]):
             raise gymnasium.error.ResetNeeded("reset all environments before resetting some")
         super().reset(seed=seed)
         if seed is not None or not self._source:
-            drawn = int(self.np_random.integers(2**31))
-            self._source = FixedGoals(
-                self._env.sampler, self._ranges, drawn, Stream.GYMNASIUM, self._assist
-            )
+            drawn, sampler = int(self.np_random.integers(2**31)), self._env.sampler
+            self._source = FixedGoals(sampler, self._ranges, drawn, Stream.GYMNASIUM, self._assist)
             if mask.all():
                 self._simulator.rebuild()
         observations, *_, info = self._observe(mask, mask)
         return observations, info | {"_is_success": mask.copy()}
 
     @runtime.standard_numerics()
-    def step(
-        self, actions: np.ndarray
-    ) -> tuple[Groups, np.ndarray, np.ndarray, np.ndarray, Groups]:
+    def step(self, actions: np.ndarray) -> Any:
         """Carries out an action in [-1, 1] in each environment."""
         if not self._source:
             raise gymnasium.error.ResetNeeded("call reset() before step()")
         actions, shape = np.asarray(actions, np.float32), self.action_space.shape
         if actions.shape != shape or not np.isfinite(actions).all():
-            raise InputError(
-                f"actions must be finite and of shape {shape}; these are {actions.shape}"
-            )
-        group = self._group
-        group.state, command = jax.device_get(
-            self._control(group.episodes, group.state, actions.clip(-1, 1))
-        )
+            raise InputError(f"actions must be finite and of shape {shape}, not {actions.shape}")
+        group, actions = self._group, actions.clip(-1, 1)
+        group.state, command = jax.device_get(self._control(group.episodes, group.state, actions))
         self._simulator.step(*command)
         return self._observe(group.state.done, np.ones(self.num_envs, bool))
 
@@ -215,10 +202,8 @@ def _make(**settings: Any) -> Env:
     default limit be registered for it, since it depends on the number of objects.
     """
     caller = sys._getframe(1).f_locals
-    limit = caller.get("max_episode_steps") or getattr(
-        caller.get("env_spec"), "max_episode_steps", None
-    )
-    settings.setdefault("max_episode_steps", limit)
+    registered = getattr(caller.get("env_spec"), "max_episode_steps", None)
+    settings.setdefault("max_episode_steps", caller.get("max_episode_steps") or registered)
     return Env(**settings)
 
 
@@ -227,11 +212,10 @@ _make.metadata = Env.metadata  # type: ignore[attr-defined]
 
 def register(task: str) -> None:
     """Registers a task as `rma2/Name-v0`."""
-    name, entry = f"rma2/{task[0].upper()}{task[1:]}-v0", f"{__name__}:"
+    name, single = f"rma2/{task[0].upper()}{task[1:]}-v0", f"{__name__}:_make"
     gymnasium.registry.pop(name, None)
-    gymnasium.register(
-        name, f"{entry}_make", vector_entry_point=f"{entry}VectorEnv", kwargs={"task": task}
-    )
+    vector = f"{__name__}:VectorEnv"
+    gymnasium.register(name, single, vector_entry_point=vector, kwargs={"task": task})
 
 
 for _task in TASKS:

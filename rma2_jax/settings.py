@@ -50,13 +50,11 @@ class Settings:
             value, bounds = getattr(self, name), field.metadata["bounds"]
             if value is not None and field.metadata["of"]:
                 check_choice(name, value, field.metadata["of"])
-            values = value if isinstance(value, tuple) else (value,)
             if value is None or not bounds:
                 continue
-            if not (values and all(bounds[0] <= v <= bounds[1] for v in values)):
-                raise InputError(
-                    f"--{name}={as_text(value)} is out of range: {bounds[0]:,} to {bounds[1]:,}"
-                )
+            (low, high), values = bounds, value if isinstance(value, tuple) else (value,)
+            if not (values and all(low <= v <= high for v in values)):
+                raise InputError(f"--{name}={as_text(value)} is out of range: {low:,} to {high:,}")
 
     @classmethod
     def of(cls, flags: Flags) -> Self:

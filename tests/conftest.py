@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 import shutil
@@ -65,6 +66,10 @@ def pytest_collection_modifyitems(items):
     """The slowest files go first, so that both processes finish together."""
     places = {f"test_{name}": place for place, name in enumerate(_SLOWEST.split())}
     items.sort(key=lambda item: places.get(item.path.stem, len(places)))
+
+
+def pytest_sessionfinish():
+    gc.freeze()  # Going over all of JAX's objects once more would take seconds.
 
 
 @pytest.fixture(scope="session")

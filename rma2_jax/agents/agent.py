@@ -40,9 +40,7 @@ class AgentConfig(Settings):
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.min_std >= self.initial_std:
-            raise InputError(
-                f"--min_std={self.min_std} must be below --initial_std={self.initial_std}"
-            )
+            raise InputError(f"--min_std must be below --initial_std={self.initial_std}")
         if self.action_bins == 1:
             raise InputError("--action_bins=1 leaves no choice: give 0, or 2 and more")
 
@@ -96,31 +94,18 @@ class Agent:
     """The networks of one run, as pure functions of their parameters."""
 
     def __init__(
-        self,
-        config: AgentConfig,
-        vocabulary: Vocabulary,
-        action_size: int,
-        method: Method | None = None,
+        self, config: AgentConfig, vocabulary: Vocabulary, actions: int, method: Any = None
     ) -> None:
-        self.method, self.vocabulary = method or METHODS[config.method], vocabulary
-        self.config, self._action_size = config, action_size
-        self._actor = networks.Actor(
-            config.hidden,
-            action_size,
-            config.initial_std,
-            config.min_std,
-            config.activation,
-            config.object_hidden,
-            config.action_bins,
+        self.method: Method = method or METHODS[config.method]
+        self.config, self.vocabulary, self._action_size = config, vocabulary, actions
+        spread, layers = (
+            (config.initial_std, config.min_std),
+            (config.activation, config.object_hidden),
         )
-        self._critic = networks.Mlp(config.hidden, 1, 0.1, config.activation, config.object_hidden)
-        self._encoder = networks.Encoder(
-            config.encoder_hidden,
-            config.latent_size,
-            len(vocabulary.categories),
-            len(vocabulary.instances),
-            config.embedding_size,
-        )
+        self._actor = networks.Actor(config.hidden, actions, *spread, *layers, config.action_bins)
+        self._critic = networks.Mlp(config.hidden, 1, 0.1, *layers)
+        tables = len(vocabulary.categories), len(vocabulary.instances), config.embedding_size
+        self._encoder = networks.Encoder(config.encoder_hidden, config.latent_size, *tables)
         self._adapter = networks.Adapter(config.adapter_hidden, config.latent_size)
 
     def init(self, key: Array, example: Observation) -> tuple[Weights, Tree]:
@@ -134,9 +119,8 @@ class Agent:
         if method.adapter:
             history = jnp.zeros((1, *self.history_shape(example)))
             adapter = self._adapter.init(keys[2], history, self.image(example))
-        normalizers = {
-            g: Normalizer.create(example[g].shape[1:]) for g in _vectors(example, method.critic)
-        }
+        groups = _vectors(example, method.critic)
+        normalizers = {group: Normalizer.create(example[group].shape[1:]) for group in groups}
         critic = self._critic.init(keys[3], *self._critic_inputs(example))
         return Weights(normalizers, policy, adapter), critic
 
@@ -180,43 +164,17 @@ class Agent:
         return self.config.adapter_history, sum(widths) + self._action_size
 
     def act(
-        self,
-        weights: Weights,
-        observation: Observation,
-        history: Array,
-        last_action: Array,
-        key: Array,
-        latent: str,
-        temperature: float,
-    ) -> Decision:
-        """Acts on the z that `latent` names, with the action noise multiplied by `temperature`."""
-        inputs, history, distribution = self.consider(
-            weights, observation, history, last_action, latent
-        )
-        output = distribution.sample(key, temperature)
-        return Decision(inputs, history, output, distribution.log_prob(output))
-
-    def consider(
-        self,
-        weights: Weights,
-        observation: Observation,
-        history: Array,
-        last_action: Array,
-        latent: str,
+        self, weights: Weights, observation: Observation, history: Array, action: Array, latent: str
     ) -> tuple[Observation, Array, Distribution]:
-        """What is not random in acting: a decision's inputs and history, and the policy."""
+        """After `action`: the inputs, the new history, and the policy on the z of `latent`."""
         inputs = weights.normalize(observation)
-        row = _join(inputs, self.method.adapter, 3 * last_action)
+        row = _join(inputs, self.method.adapter, 3 * action)
         history = jnp.concatenate([history[:, 1:], row[:, None]], 1)
 
-        def estimated() -> Array:
-            return self.estimate(weights.adapter, history, self.image(inputs))
-
-        z = {
-            "estimated": estimated,
-            "true": lambda: self.encode(weights.policy, inputs),
-            "zero": lambda: jnp.zeros_like(self.encode(weights.policy, inputs)),
-            "shuffled": lambda: jnp.roll(estimated(), 1, axis=0),
-        }[latent]()
-        inputs["z"] = z
+        if latent in ("estimated", "shuffled"):
+            z = self.estimate(weights.adapter, history, self.image(inputs))
+            inputs["z"] = jnp.roll(z, 1, axis=0) if latent == "shuffled" else z
+        else:
+            z = self.encode(weights.policy, inputs)
+            inputs["z"] = jnp.zeros_like(z) if latent == "zero" else z
         return inputs, history, self.distribution(weights.policy, inputs)

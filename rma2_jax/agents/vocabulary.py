@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rma2_jax.assets.model import Model
+from rma2_jax.assets.inventory import Model
 
 
 class Vocabulary(NamedTuple):

@@ -1,5 +1,7 @@
 """A set of objects as it was understood, for the user to check."""
 
+import hashlib
+import json
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -7,7 +9,19 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rma2_jax.assets.mechanism import MechanismModel
-from rma2_jax.assets.model import Model, ObjectModel
+from rma2_jax.assets.model import ObjectModel
+
+Model = ObjectModel | MechanismModel
+
+
+def set_digest(models: Sequence[Model]) -> str:
+    """A hash of an object set's names, densities and contents."""
+    return set_digest_of([(model.name, model.density, model.digest) for model in models])
+
+
+def set_digest_of(rows: Sequence[tuple[str, float, str]]) -> str:
+    """The same, from each model's name, density and digest."""
+    return hashlib.sha256(json.dumps(rows).encode()).hexdigest()
 
 
 class Inventory(NamedTuple):
@@ -60,7 +74,6 @@ def _measures(model: Model) -> dict[str, Any]:
     if isinstance(model, MechanismModel):
         solids, scale = list(filter(None, model.mechanism.solids)), model.mechanism.scale
     else:
-        assert isinstance(model, ObjectModel)
         solids, scale = [model.geometry], 1.0
     points = np.vstack([solid.vertices + solid.origin for solid in solids])
     return {

@@ -62,9 +62,8 @@ class Mechanism(NamedTuple):
         low, high = points.min(0), points.max(0)
         scale = SIZE / float((high - low).max())
         joints = [Joint(*row) for row in rows]
-        swept = (
-            _lowest(s, j) for s, j in zip(solids[1:], joints, strict=True) if s and j.is_handle
-        )
+        moving = zip(solids[1:], joints, strict=True)
+        swept = (_lowest(solid, joint) for solid, joint in moving if solid and joint.is_handle)
         floor = min(low[2] - _CLEARANCE / scale, min(swept, default=np.inf) - _PLAY / scale)
         return cls(solids, paths, joints, scale, np.append((low + high)[:2] / 2, floor))
 

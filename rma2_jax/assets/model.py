@@ -2,11 +2,8 @@
 
 import dataclasses
 import functools
-import hashlib
-import json
-from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import numpy as np
 
@@ -59,21 +56,6 @@ class Geometry:
             return cls(**archive)
 
 
-class Model(Protocol):
-    """What a member of any object set has. `ObjectModel` says what each means."""
-
-    @property
-    def name(self) -> str: ...
-    @property
-    def category(self) -> str: ...
-    @property
-    def density(self) -> float: ...
-    @property
-    def digest(self) -> str: ...
-    @property
-    def path(self) -> Path: ...
-
-
 class ObjectModel(NamedTuple):
     """One member of a set of rigid objects."""
 
@@ -83,13 +65,3 @@ class ObjectModel(NamedTuple):
     digest: str  # of the source's content
     path: Path  # of its geometry in the cache, with the same as an .obj file beside it
     geometry: Geometry
-
-
-def set_digest(models: Sequence[Model]) -> str:
-    """A hash of an object set's names, densities and contents."""
-    return set_digest_of([(model.name, model.density, model.digest) for model in models])
-
-
-def set_digest_of(rows: Sequence[tuple[str, float, str]]) -> str:
-    """The same, from each model's name, density and digest."""
-    return hashlib.sha256(json.dumps(rows).encode()).hexdigest()

@@ -8,9 +8,8 @@ from typing import NamedTuple
 from rma2_jax.assets.folders import downloads, partnet, released, survey
 from rma2_jax.assets.folders.readings import Reader
 from rma2_jax.assets.generated import faucets, shapes
-from rma2_jax.assets.inventory import Inventory
+from rma2_jax.assets.inventory import Inventory, Model
 from rma2_jax.assets.mechanism import load_mechanisms
-from rma2_jax.assets.model import Model
 from rma2_jax.assets.sources import Source, load_models
 from rma2_jax.errors import InputError
 
@@ -31,10 +30,9 @@ class Catalogue(NamedTuple):
             return objects
         folder = Path(objects).expanduser()
         if not (self.folders and objects and folder.is_dir()):
+            names = ", ".join(self.names)
             other = self.folders and f", or give a folder of {self.folders}"
-            raise InputError(
-                f"unknown --objects={objects}; choose from {', '.join(self.names)}{other}"
-            )
+            raise InputError(f"unknown --objects={objects}; choose from {names}{other}")
         return str(folder.resolve())
 
     def read(
@@ -43,9 +41,8 @@ class Catalogue(NamedTuple):
         """A set or a folder, with every length times `scale`. `digest` is what a run has stored."""
         objects = self.canonical(objects)
         if held_out and objects not in _SPLIT_SETS:
-            raise InputError(
-                f"--objects={objects} has no held-out split; only {' and '.join(_SPLIT_SETS)} do"
-            )
+            sets = " and ".join(_SPLIT_SETS)
+            raise InputError(f"--objects={objects} has no held-out split; only {sets} do")
         if scale != 1 and not self.scalable:
             raise InputError("--object_scale does not apply: this task sizes its own objects")
         return self.reader(objects, scale, held_out, digest)

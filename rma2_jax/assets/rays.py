@@ -11,9 +11,7 @@ class RayCaster:
 
     def __init__(self, vertices: np.ndarray, faces: np.ndarray) -> None:
         self._scene = rtcore_scene.EmbreeScene()
-        mesh_construction.TriangleMesh(
-            self._scene, vertices.astype(np.float32), faces.astype(np.int32)
-        )
+        mesh_construction.TriangleMesh(self._scene, vertices.astype("f4"), faces.astype("i4"))
 
     def distances(self, origins: np.ndarray, directions: np.ndarray) -> np.ndarray:
         """How far each ray travels, in lengths of its direction; at least `MISS` for a miss."""

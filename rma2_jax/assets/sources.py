@@ -45,10 +45,8 @@ def read_bytes(path: Path) -> bytes:
     """The content of a user's mesh, URDF or index."""
     if not path.is_file():
         raise InputError(f"{path} {'is a broken link' if path.is_symlink() else 'is missing'}")
-    if (size := path.stat().st_size) > MAX_FILE_BYTES:
-        raise InputError(
-            f"{path} is {size / 1e6:,.0f} MB; the limit is {MAX_FILE_BYTES / 1e6:.0f} MB"
-        )
+    if (megabytes := path.stat().st_size / 1e6) > (limit := MAX_FILE_BYTES / 1e6):
+        raise InputError(f"{path} is {megabytes:,.0f} MB; the limit is {limit:.0f} MB")
     data = path.read_bytes()
     if data.startswith(b"version https://git-lfs"):
         raise InputError(f"{path} is a Git LFS pointer, not the file itself: run git lfs pull")
@@ -110,9 +108,8 @@ def _build(missing: dict[Path, Source]) -> None:
 
     for source in missing.values():  # Every file is checked before the slow work.
         preparation.check(source)
-    for path, source in tqdm(
-        missing.items(), "Preparing objects", leave=False, mininterval=1, delay=1
-    ):
+    bar = tqdm(missing.items(), "Preparing objects", leave=False, mininterval=1, delay=1)
+    for path, source in bar:
         geometry = preparation.prepare(source)
         write_whole(path.with_suffix(".obj"), geometry.as_obj())
         write_whole(path, dataclasses.asdict(geometry))

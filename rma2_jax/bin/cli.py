@@ -21,20 +21,15 @@ from rma2_jax.sim import pool
 from rma2_jax.tasks import TASKS, plugins, task_fields
 from rma2_jax.training.loop import Resources
 
+_PARSERS: Any = {int: flags.IntegerParser, float: flags.FloatParser, str: flags.ArgumentParser}
+
 
 class _Value(flags.ArgumentParser[Any]):
     """Reads a setting's number or text, or several of them between commas."""
 
     def __init__(self, field: dataclasses.Field[Any]) -> None:
-        parsers: Any = {
-            int: flags.IntegerParser,
-            float: flags.FloatParser,
-            str: flags.ArgumentParser,
-        }
-        self._one, self._many = (
-            parsers[kind_of(field)]().parse,
-            typing.get_origin(field.type) is tuple,
-        )
+        self._one = _PARSERS[kind_of(field)]().parse
+        self._many = typing.get_origin(field.type) is tuple
 
     def parse(self, argument: str) -> Any:
         return tuple(map(self._one, argument.split(","))) if self._many else self._one(argument)
@@ -59,9 +54,7 @@ class Command:
         if simulates:
             self.add_run()
             text = "Simulator processes. Default: one per core that this process may use."
-            flags.DEFINE_integer(
-                "num_workers", None, text, 1, pool.MAX_WORKERS, flag_values=self.flags
-            )
+            self.add_count("num_workers", text, pool.MAX_WORKERS)
 
     def add_run(self) -> None:
         """Adds the flags that say which run."""
@@ -80,6 +73,10 @@ class Command:
     def add_path(self, name: str, text: str) -> None:
         """Adds a flag that `path` reads."""
         flags.DEFINE_string(name, None, text, flag_values=self.flags)
+
+    def add_count(self, name: str, text: str, most: int) -> None:
+        """Adds a flag for a number from 1."""
+        flags.DEFINE_integer(name, None, text, 1, most, flag_values=self.flags)
 
     def add_settings(
         self, group: Any, only: Collection[str] | None = None, defaults: bool = True
@@ -172,11 +169,9 @@ class Command:
             self.own_tasks = plugins.load_task_file(self.path("task_file"))
             if self._for_training is not None:
                 self.add_task_settings(self._for_training)
-        program, *self.arguments = self.flags(sys.argv)
+        _, *self.arguments = self.flags(sys.argv)
         if self.arguments and not self._takes_arguments:
-            raise InputError(
-                f"unexpected argument {self.arguments[0]}; see {Path(program).name} --help"
-            )
+            raise InputError(f"unexpected argument {self.arguments[0]}; see --help")
 
     def sections(self) -> dict[str, dict[str, str]]:
         """Each flag's help, under the heading of its group of settings or under none."""
@@ -187,11 +182,8 @@ class Command:
         return sections
 
     def _help(self) -> str:
-        lines = [self.usage]
+        lines, wrapper = [self.usage], textwrap.TextWrapper(100, subsequent_indent=" " * 26)
         for heading, rows in self.sections().items():
             lines += ["", heading] if heading else []
-            for name, text in rows.items():
-                lines.append(
-                    textwrap.fill(f"  --{name:<22}{text}", 100, subsequent_indent=" " * 26)
-                )
+            lines += [wrapper.fill(f"  --{name:<22}{text}") for name, text in rows.items()]
         return "\n".join(lines)

@@ -1,5 +1,6 @@
 """Joins the processes of a run over several hosts."""
 
+import functools
 import ipaddress
 import re
 import socket
@@ -85,9 +86,8 @@ def reachable_address(name: str) -> str:
 
 def _own_address(host: str, port: int) -> str:
     """This machine's address on the way to `host`. Connecting a datagram socket sends nothing."""
-    with socket.socket(
-        socket.AF_INET6 if ":" in host else socket.AF_INET, socket.SOCK_DGRAM
-    ) as way:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    with socket.socket(family, socket.SOCK_DGRAM) as way:
         way.connect((host, port))
         return str(way.getsockname()[0])
 
@@ -100,6 +100,5 @@ def _exchange_arrays_at(address: str) -> None:
     client = distributed.global_state.client
     assert client
     collectives = _jax.make_gloo_tcp_collectives(client, hostname=address)
-    register_backend_factory(
-        "cpu", lambda: xla_bridge.make_cpu_client(collectives), priority=0, fail_quietly=False
-    )
+    make = functools.partial(xla_bridge.make_cpu_client, collectives)
+    register_backend_factory("cpu", make, priority=0, fail_quietly=False)

@@ -6,8 +6,6 @@ The defaults below are for picking objects. The cube, shapes and the other tasks
 A run's resolved flags are in its config.flags.
 """
 
-from absl import flags
-
 from rma2_jax.bin.cli import Command
 from rma2_jax.evaluation import evaluator
 from rma2_jax.training import config, trainer
@@ -18,7 +16,7 @@ def main() -> None:
     command = Command(__doc__)
     command.add_training()
     text = "Trains so many seeds together, from --seed up, each in WORKDIR/seedN."
-    flags.DEFINE_integer("num_seeds", None, text, 1, trainer.MAX_SEEDS, flag_values=command.flags)
+    command.add_count("num_seeds", text, trainer.MAX_SEEDS)
     for group in config.GROUPS:
         command.add_settings(group)
     command.add_task_settings(training=True)
@@ -26,10 +24,8 @@ def main() -> None:
     def job() -> str:
         own = {"task": command.own_tasks[0]} if command.own_tasks else {}
         settings, workdir = config.resolve(**own | command.settings), command.path("workdir")
-        if (command.flags.num_seeds or 1) > 1:
-            reports = trainer.train_seeds(
-                workdir, settings, command.flags.num_seeds, command.resources
-            )
+        if (count := command.flags.num_seeds or 1) > 1:
+            reports = trainer.train_seeds(workdir, settings, count, command.resources)
             return "\n".join(f"{run}: {evaluator.describe(r)}" for run, r in reports.items())
         report = trainer.train(workdir, settings, command.resources)
         return evaluator.describe(report) if report else ""

@@ -35,10 +35,9 @@ class _Builder:
 
     def add(self, operator: str, *inputs: Any, output: str = "", **attributes: Any) -> str:
         names = [x if isinstance(x, str) else self._constant(x) for x in inputs]
-        self.nodes.append(
-            helper.make_node(operator, names, [output or next(self._names)], **attributes)
-        )
-        return self.nodes[-1].output[0]
+        output = output or next(self._names)
+        self.nodes.append(helper.make_node(operator, names, [output], **attributes))
+        return output
 
     def _constant(self, value: Any) -> str:
         array = np.array(value, np.int64) if isinstance(value, tuple | list) else np.asarray(value)
@@ -46,14 +45,8 @@ class _Builder:
         return self.constants[-1].name
 
     def call(self, function: core.ClosedJaxpr, arguments: Sequence[Value]) -> list[Value]:
-        jaxpr = function.jaxpr
-        known = dict(
-            zip(
-                (*jaxpr.constvars, *jaxpr.invars),
-                (*map(np.asarray, function.consts), *arguments),
-                strict=True,
-            )
-        )
+        jaxpr, values = function.jaxpr, (*map(np.asarray, function.consts), *arguments)
+        known = dict(zip((*jaxpr.constvars, *jaxpr.invars), values, strict=True))
 
         def read(atom: Any) -> Value:
             kind = atom.aval.dtype
@@ -67,17 +60,15 @@ class _Builder:
             elif any(isinstance(value, str) for value in inputs):
                 results = [self._translate(equation, inputs)]
             else:
-                results = [
-                    np.asarray(x)
-                    for x in jax.tree.leaves(equation.primitive.bind(*inputs, **params))
-                ]
+                folded = equation.primitive.bind(*inputs, **params)
+                results = [np.asarray(x) for x in jax.tree.leaves(folded)]
             known.update(zip(equation.outvars, results, strict=True))
         return [read(atom) for atom in jaxpr.outvars]
 
     def _translate(self, equation: Any, inputs: list[Value]) -> str:
         name, params, add, x = equation.primitive.name, equation.params, self.add, inputs[0]
         given, result = equation.invars[0].aval, equation.outvars[0].aval
-        kind = helper.np_dtype_to_tensor_dtype(result.dtype)
+        kind, plain = helper.np_dtype_to_tensor_dtype(result.dtype), ((given.ndim - 1,), (0,))
         match name:
             case _ if name in _SAME:
                 return add(_SAME[name], *inputs)
@@ -92,19 +83,13 @@ class _Builder:
             case "transpose":
                 return add("Transpose", x, perm=params["permutation"])
             case "concatenate":
-                parts = [
-                    v for v, atom in zip(inputs, equation.invars, strict=True) if atom.aval.size
-                ]
-                return add("Concat", *parts, axis=params["dimension"])
+                sizes = [atom.aval.size for atom in equation.invars]
+                return add("Concat", *itertools.compress(inputs, sizes), axis=params["dimension"])
             case "slice":
                 axes, steps = tuple(range(given.ndim)), params["strides"] or (1,) * given.ndim
-                return add(
-                    "Slice", x, params["start_indices"], params["limit_indices"], axes, steps
-                )
-            case "dot_general" if params["dimension_numbers"] == (
-                ((given.ndim - 1,), (0,)),
-                ((), ()),
-            ):
+                ends = params["start_indices"], params["limit_indices"]
+                return add("Slice", x, *ends, axes, steps)
+            case "dot_general" if params["dimension_numbers"] == (plain, ((), ())):
                 return add("MatMul", *inputs)
             case "convert_element_type":
                 return add("Cast", x, to=kind)
@@ -123,10 +108,8 @@ def convert(
     function: Callable[..., Any], inputs: Mapping[str, tuple[int, ...]], outputs: Sequence[str]
 ) -> onnx.ModelProto:
     """The model of `function`, which takes arrays of these names and shapes, in their order."""
-    traced = jax.make_jaxpr(function)(
-        *(jax.ShapeDtypeStruct(s, np.float32) for s in inputs.values())
-    )
-    builder = _Builder()
+    arrays = [jax.ShapeDtypeStruct(shape, np.float32) for shape in inputs.values()]
+    traced, builder = jax.make_jaxpr(function)(*arrays), _Builder()
     for name, value in zip(outputs, builder.call(traced, list(inputs)), strict=True):
         builder.add("Identity", value, output=name)
     shapes = inputs.items(), zip(outputs, (x.shape for x in traced.out_avals), strict=True)

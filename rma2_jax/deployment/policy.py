@@ -30,10 +30,8 @@ class Step:
         self.setup = setup = EvalSetup(workdir, flags, checkpoint=checkpoint)
         agent, example = setup.agent, setup.env.example
         if not setup.deployed:
-            raise InputError(
-                f"--method={agent.config.method} acts on hidden physics; train an adapter with "
-                "rma2-adapt"
-            )
+            method = agent.config.method
+            raise InputError(f"--method={method} acts on hidden physics; run rma2-adapt on it")
         seen = {*agent.method.actor, *agent.method.adapter, *ITEM_MASKS} & example.keys()
         self.shapes = {g: example[g].shape[1:] for g in DEPLOYABLE_GROUPS if g in seen}
         self._history = 1, *agent.history_shape(example)
@@ -42,17 +40,11 @@ class Step:
         self.noise = "gumbel" if bins else "standard_normal"  # a method of NumPy's generators
         self.noise_shape = (actions, bins) if bins else (actions,)
 
-    def __call__(
-        self, observation: Observation, memory: Array, noise: Array
-    ) -> tuple[Array, Array]:
+    def __call__(self, groups: Observation, memory: Array, noise: Array) -> tuple[Array, Array]:
         setup, split = self.setup, self.memory_size - self.setup.env.action_size
-        _, history, distribution = setup.agent.consider(
-            setup.weights,
-            {group: values[None] for group, values in observation.items()},
-            memory[:split].reshape(self._history),
-            memory[None, split:],
-            setup.latent,
-        )
+        batch = {group: values[None] for group, values in groups.items()}
+        past = memory[:split].reshape(self._history), memory[None, split:]
+        _, history, distribution = setup.agent.act(setup.weights, batch, *past, setup.latent)
         action = setup.env.action(distribution.draw(setup.rollout.temperature * noise[None])[0])
         return action, jnp.concatenate([history.ravel(), action])
 
@@ -61,11 +53,8 @@ class Policy:
     """Call `reset` at the start of each episode, and `act` once for each control step."""
 
     def __init__(self, workdir: Path, seed: int = 0, acting_noise: float | None = None) -> None:
-        self._made_from = (
-            workdir,
-            {"acting_noise": acting_noise},
-            checkpoints.require(workdir).for_acting(),
-        )
+        checkpoint = checkpoints.require(workdir).for_acting()
+        self._made_from = workdir, {"acting_noise": acting_noise}, checkpoint
         self._rng = np.random.default_rng(seed)
         self._memory: np.ndarray | None = None
         self._build()
@@ -101,9 +90,7 @@ class Policy:
             )
         if self._memory is not None:
             if len(mask) != len(self._memory):
-                raise InputError(
-                    f"the mask has {len(mask)} rows, and the batch {len(self._memory)}"
-                )
+                raise InputError(f"the mask has {len(mask)} rows, not {len(self._memory)}")
             self._memory = np.where(mask, np.float32(0), self._memory)
 
     @runtime.standard_numerics()
@@ -118,16 +105,12 @@ class Policy:
         if self._memory is None:
             self._memory = np.zeros((count, step.memory_size), np.float32)
         if len(self._memory) != count:
-            raise InputError(
-                f"the batch was of {len(self._memory)} and is of {count}: call reset()"
-            )
+            raise InputError(f"the batch was of {len(self._memory)}, not {count}: call reset()")
         noise = getattr(self._rng, step.noise)(size=(count, *step.noise_shape))
         actions, self._memory = jax.device_get(self._compiled(groups, self._memory, noise))
         return np.array(actions).reshape(*batch, -1)
 
-    def _checked(
-        self, group: str, observation: Mapping[str, Any], batch: tuple[int, ...]
-    ) -> np.ndarray:
+    def _checked(self, group: str, observation: Mapping[str, Any], batch: Any) -> np.ndarray:
         values, shape = np.asarray(observation[group], np.float32), self._step.shapes[group]
         if "present" in self._step.shapes and group in ITEM_GROUPS + ITEM_MASKS:
             shape = (np.shape(observation["present"])[-1], *shape[1:])  # Any number will do.

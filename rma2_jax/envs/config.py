@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 
 from rma2_jax.agents.vocabulary import Vocabulary
-from rma2_jax.assets.inventory import Inventory
-from rma2_jax.assets.model import Model
+from rma2_jax.assets.inventory import Inventory, Model
 from rma2_jax.envs.env import Env
 from rma2_jax.envs.maniskill import StockEnv, StockPickEnv
 from rma2_jax.errors import InputError
@@ -54,8 +53,6 @@ class EnvConfig(Settings):
             options = {"control_mode": self.control_mode, "sim_freq": self.physics_hz}
             return StockEnv(Spec(self.env_id, options))
         if (is_stock := self.backend == "maniskill2") and self.task != "pick":
-            raise InputError(
-                f"--backend=maniskill2 can judge only pick, and this run is of {self.task}"
-            )
+            raise InputError(f"--backend=maniskill2 can judge only pick, and not {self.task}")
         task = TASKS[self.task].build(models, Options(self.reward, own, holdout, DEFAULT_ROBOT))
         return (StockPickEnv if is_stock else Env)(task, vocabulary, self.physics_hz)

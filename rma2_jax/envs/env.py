@@ -14,8 +14,7 @@ from rma2_jax.envs.sense import sense
 from rma2_jax.errors import InputError
 from rma2_jax.goals import fixed
 from rma2_jax.goals.ranges import ranges_of
-from rma2_jax.scene.episode import ABSENT, Episode, RawState, state_width, unpack_state
-from rma2_jax.scene.sensors import Sensors
+from rma2_jax.scene.episode import ABSENT, Episode, RawState, Sensors, state_width, unpack_state
 from rma2_jax.sim.protocol import SOLVERS, Setup
 from rma2_jax.sim.simulator import Reading, Simulator
 from rma2_jax.tasks import gripper
@@ -48,10 +47,8 @@ class Env:
         """Starts the simulator, with `num_envs` environments in each group."""
         task, paths = self.task, [str(model.path) for model in self.task.models]
         settings = dataclasses.replace(SOLVERS[solver], physics_hz=self._physics_hz)
-        setup = Setup(
-            task.robot, num_envs, paths, settings, depth, self.num_bodies, groups, task.control_hz
-        )
-        return Simulator(setup, num_workers)
+        scene = paths, settings, depth, self.num_bodies
+        return Simulator(Setup(task.robot, num_envs, *scene, groups, task.control_hz), num_workers)
 
     @functools.cached_property
     def _shapes(self) -> tuple[Episode, Reading]:
@@ -80,9 +77,8 @@ class Env:
         for group in (g for g in ("agent", "privileged") if g in groups):
             if group not in self.example or self.example[group].ndim != 2:
                 raise InputError(f"{name} must give the group {group}, as a vector")
-        rewards = jax.eval_shape(
-            self.task.rewards, episode, jax.eval_shape(self.unpack, reading.state)
-        )
+        state = jax.eval_shape(self.unpack, reading.state)
+        rewards = jax.eval_shape(self.task.rewards, episode, state)
         if not (isinstance(rewards, dict) and {x.shape for x in rewards.values()} == {()}):
             raise InputError(f"{name}.rewards must give a dict of scalars")
 
@@ -104,9 +100,8 @@ class Env:
         true = task.observe(episode, self.unpack(reading.state))
         if twice := (deployed.keys() & true.keys()) - {"depth"}:
             raise InputError(f"both observe and observe_sensors give the group {min(twice)}")
-        return (
-            true | deployed | {"identity": jnp.asarray(self._identities)[episode.bodies.model[0]]}
-        )
+        identity = jnp.asarray(self._identities)[episode.bodies.model[0]]
+        return true | deployed | {"identity": identity}
 
     def judge(self, episode: Episode, before: Array, reading: Any) -> Verdict:
         """What the step from the packed state `before` to `reading` earned."""
@@ -129,7 +124,6 @@ class Env:
     ) -> tuple[Command, Array]:
         """What the simulator must do for `action`, and the disturbance `age` steps in."""
         task, (sensors, goal) = self.task, self.sense(episode, packed)
-        disturbance, forces = gripper.disturb(
-            task.masses(episode), episode, self.unpack(packed), disturbance, age, task.robot
-        )
+        masses, state = task.masses(episode), self.unpack(packed)
+        disturbance, forces = gripper.disturb(masses, episode, state, disturbance, age, task.robot)
         return (task.joint_targets(goal, sensors.joints, action), forces), disturbance

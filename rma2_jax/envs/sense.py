@@ -2,8 +2,7 @@
 
 import jax
 
-from rma2_jax.scene.episode import Array, Noise, RawState
-from rma2_jax.scene.sensors import Sensors
+from rma2_jax.scene.episode import Array, Noise, RawState, Sensors
 from rma2_jax.tasks import frames
 
 

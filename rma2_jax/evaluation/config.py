@@ -59,23 +59,15 @@ class EvalWorld(NamedTuple):
         if holdout and holdout not in task.holdouts:
             owners = [name for name, entry in TASKS.items() if holdout in entry.build.holdouts]
             check_choice("holdout", holdout, [holdout] if owners else ("objects", *task.holdouts))
-            raise InputError(
-                f"--holdout={holdout} needs a run of {owners[0]}, and this is of {run.task}"
-            )
+            raise InputError(f"--holdout={holdout} needs a run of {owners[0]}, not of {run.task}")
         changes = {name: asked[name] for name in fields_of(task.Config) if name in asked}
         task_settings(run.task, {name: asked[name] for name in asked.keys() - changes})
         own = task.evaluated(task.Config.of(trained), holdout, changes)
-        ranges = wanted.ranges or (
-            "nominal" if config.backend == "maniskill2" else task.test_ranges
-        )
-        if config.backend == "maniskill2" and ranges != "nominal":
-            raise InputError(
-                f"--ranges={ranges} needs --backend=sapien: ManiSkill2 does not randomize"
-            )
-
-        if (pieces := task.holdout_models(own, holdout)) and (
-            wanted.objects or wanted.object_scale
-        ):
+        is_stock, pieces = config.backend == "maniskill2", task.holdout_models(own, holdout)
+        ranges = wanted.ranges or ("nominal" if is_stock else task.test_ranges)
+        if is_stock and ranges != "nominal":
+            raise InputError(f"ManiSkill2 does not randomize, so it has no --ranges={ranges}")
+        if pieces and (wanted.objects or wanted.object_scale):
             raise InputError(f"--holdout={holdout} brings its own objects")
         models = pieces or config.read_objects(wanted.holdout == "objects", digest).models
         env = config.build(models, vocabulary or Vocabulary.of(models), own, holdout)

@@ -106,9 +106,8 @@ def protocol(report: dict[str, Any]) -> str:
     policy = "deployed" if report["deployed"] else f"not deployed: {report['latent']} z"
     objects = ("held-out " if report["holdout"] == "objects" else "") + report["objects"]
     if "area" in report:
-        angle = (
-            f"and {report['angle_tolerance']} rad" if report["angle_tolerance"] else "at any angle"
-        )
+        radians = report["angle_tolerance"]
+        angle = f"and {radians} rad" if radians else "at any angle"
         move = report["holdout"] if report["holdout"] in MOVES else "rearranging"
         objects = (
             f"{move} with {report['num_objects']} × {objects} in "

@@ -23,6 +23,7 @@ from rma2_jax.scene.episode import Episode, RawState
 from rma2_jax.self_play.game import Player, SelfPlay
 from rma2_jax.tasks.base import Assistance
 
+Reweigh = tuple[int, float] | None  # a step, and the factor that the masses then get
 MAX_EPISODES = 10_000
 _PATIENCE = 2000  # turns of Alice's in a row that set no valid goal
 
@@ -47,11 +48,7 @@ class _Recorder(Collector):
     """It has one group, and adds a recording to `finished` for each episode that ends."""
 
     def __init__(
-        self,
-        simulator: Any,
-        setup: EvalSetup,
-        source: EpisodeSource,
-        reweigh: tuple[int, float] | None,
+        self, simulator: Any, setup: EvalSetup, source: EpisodeSource, reweigh: Reweigh
     ) -> None:
         def keep(weights: Weights, step: TimeStep, decision: Decision, action: Any) -> Any:
             groups = {group: x for group, x in step.observation.items() if group != "depth"}
@@ -87,15 +84,14 @@ class _Recorder(Collector):
             (reading, *others, actions), rewards = jax.tree.unflatten(structure, columns)
             about = outcome.number, self._env.names[outcome.model], outcome.success, self._began[i]
             states = self._env.unpack(reading.state), reading.depth
-            self.finished.append(
-                Recording._make([*about, *states, *others, actions[:-1], rewards[1:]])
-            )
+            fields = [*about, *states, *others, actions[:-1], rewards[1:]]
+            self.finished.append(Recording._make(fields))
             self._steps[i].clear()
         return outcomes
 
 
 def _stream(
-    setup: EvalSetup, source: EpisodeSource, count: int, reweigh: tuple[int, float] | None = None
+    setup: EvalSetup, source: EpisodeSource, count: int, reweigh: Reweigh = None
 ) -> Iterator[Recording]:
     """Recordings without end, in the order in which their episodes began."""
     if setup.world.config.backend != "sapien":
@@ -113,10 +109,8 @@ def _stream(
                 number += 1
 
 
-def record(
-    setup: EvalSetup, count: int, reweigh: tuple[int, float] | None = None
-) -> Iterator[Recording]:
-    """The first episodes of an evaluation. `reweigh` is a step, and a factor on the masses."""
+def record(setup: EvalSetup, count: int, reweigh: Reweigh = None) -> Iterator[Recording]:
+    """The first episodes of an evaluation."""
     if count > MAX_EPISODES:
         raise InputError(f"at most {MAX_EPISODES:,} episodes can be recorded at once")
     if reweigh and not (reweigh[0] >= 1 and 0 < reweigh[1] < np.inf):
@@ -127,11 +121,10 @@ def record(
 def games(setup: EvalSetup, count: int) -> Iterator[tuple[Recording, Recording]]:
     """Alice's turn and then Bob's, without end. `count` only sizes the simulator."""
     assert setup.opponents
-    goals, rules = GoalConfig.of(setup.checkpoint.settings), setup.opponents.config
+    goals = GoalConfig.of(setup.checkpoint.settings)
     starts = setup.source(Assistance(goals.held_starts, goals.scattered_starts))
-    game = SelfPlay(
-        setup.opponents.task, starts, rules.replace(goals_per_episode=1, past_opponents=0)
-    )
+    rules = setup.opponents.config.replace(goals_per_episode=1, past_opponents=0)
+    game = SelfPlay(setup.opponents.task, starts, rules)
     alices: collections.OrderedDict[bytes, Recording] = collections.OrderedDict()
     idle = 0
     for turn in _stream(setup, game, count):

@@ -12,13 +12,12 @@ from rma2_jax.goals.fixed import FixedGoals, Stream
 from rma2_jax.rollout.actor import RolloutConfig
 from rma2_jax.runs import checkpoints
 from rma2_jax.runs.schema import Checkpoint
-from rma2_jax.self_play.config import SelfPlayConfig
+from rma2_jax.self_play.game import SelfPlayConfig
 from rma2_jax.self_play.opponents import Opponents
 from rma2_jax.settings import Flags, checked
 from rma2_jax.tasks.base import Assistance
 
 _MAX_ENVS = 48
-_TEST_STARTS = Assistance()
 
 
 class EvalSetup:
@@ -46,9 +45,7 @@ class EvalSetup:
         self.latent = _choose_latent(workdir, trained["method"], steps, self.config.latent)
         self.tuned = bool(steps.get("tuning")) and self.latent != "true" and self.config.phase != 2
         if self.config.phase == 3 and not self.tuned:
-            raise InputError(
-                "--phase=3 needs a run with --tuning_steps, and does not apply to its teacher"
-            )
+            raise InputError("--phase=3 needs a run with --tuning_steps, and not its teacher")
         self.world = EvalWorld.of(trained, flags, checkpoint.vocabulary, checkpoint.objects_digest)
         self.env, self.seed = self.world.env, {**trained, **flags}["seed"]
         acting = AgentConfig.of({**trained, **flags})
@@ -58,26 +55,23 @@ class EvalSetup:
             self.opponents = Opponents(SelfPlayConfig.of(trained), self.env, self.agent)
             now = {"alice": checkpoint.policy("alice"), "bob": checkpoint.policy("teacher")}
             self.weights = self.weights._replace(opponents={"alice": now["alice"], "past": now})
-        self.rollout = RolloutConfig(
-            self.latent, acting.acting_noise, (self.env.horizon,), 1, opponents=self.opponents
-        )
+        noise, horizons = acting.acting_noise, (self.env.horizon,)
+        self.rollout = RolloutConfig(self.latent, noise, horizons, 1, opponents=self.opponents)
 
     @property
     def deployed(self) -> bool:
         """Whether the policy acts on nothing that a real robot would lack."""
         return self.latent == "estimated" or not self.agent.method.encoder
 
-    def source(self, assist: Assistance = _TEST_STARTS) -> FixedGoals:
+    def source(self, assist: Assistance = Assistance()) -> FixedGoals:
         """The episodes, from number 0."""
         ranges = self.env.ranges[self.world.ranges]
         return FixedGoals(self.env.sampler, ranges, self.seed, Stream.EVALUATION, assist)
 
     def open(self, episodes: int, depth: bool = False) -> Any:
         """A simulator for so many episodes. It renders if asked to, or if the policy needs it."""
-        depth, count = (
-            depth or self.agent.method.sees_depth(self.latent),
-            min(max(episodes, 2), _MAX_ENVS),
-        )
+        depth |= self.agent.method.sees_depth(self.latent)
+        count = min(max(episodes, 2), _MAX_ENVS)
         return self.env.open(1, count, self._num_workers, depth, "reference")
 
 
@@ -88,7 +82,5 @@ def _choose_latent(workdir: Path, name: str, steps: dict[str, int], asked: str |
         raise InputError(f"--method={name} has no z, so --latent and --oracle do not apply")
     if latent in ("estimated", "shuffled") and not steps.get("adapter"):
         remedy = "finish it with rma2-train" if method.adapter else "train one with rma2-adapt"
-        raise InputError(
-            f"the run in {workdir} has no adapter yet: {remedy}, or evaluate it with --oracle"
-        )
+        raise InputError(f"the run in {workdir} has no adapter yet: {remedy}, or give --oracle")
     return latent

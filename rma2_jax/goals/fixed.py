@@ -13,7 +13,6 @@ from rma2_jax.scene.episode import Episode
 from rma2_jax.tasks.base import Assistance, Task
 
 Sampler = Callable[..., Episode]
-_NO_ASSISTANCE = Assistance()
 _BLOCK = 128  # Episodes are drawn this many at a time, so that one compiled program serves.
 
 
@@ -34,16 +33,13 @@ class Outcome(NamedTuple):
     model: int
     success: bool  # at any step
     length: int
-    total_reward: float
-    broken: bool
+    total_reward: float = 0.0
+    broken: bool = False
     own: bool = True  # It was played by the policy that is being trained, and not by an opponent.
 
 
 class EpisodeSource(Protocol):
     """Hands out episodes, numbered from 0."""
-
-    started: int
-    state: Any  # What else a checkpoint must keep, as JSON can hold it.
 
     def propose(self, count: int, step: int) -> tuple[np.ndarray, Episode]:
         """The numbers and the data of the next `count` episodes, at training step `step`."""
@@ -52,7 +48,7 @@ class EpisodeSource(Protocol):
         """Takes in outcomes and what opponents noted, and returns any metrics of its own."""
 
     def reset(self) -> None:
-        """Drops all that is in flight, and keeps only `started` and `state`."""
+        """Drops all that is in flight."""
 
 
 def spread(numbers: np.ndarray) -> np.ndarray:
@@ -63,9 +59,7 @@ def spread(numbers: np.ndarray) -> np.ndarray:
 def make_sampler(task: Task) -> Sampler:
     """A compiled function from (key, numbers, their models, their bounds, assist) to episodes."""
 
-    def sample(
-        key: Array, number: Array, model: Array, bounds: Array, assist: Assistance
-    ) -> Episode:
+    def sample(key: Array, number: Array, model: Array, bounds: Array, assist: Any) -> Episode:
         physics_key, task_key = jax.random.split(jax.random.fold_in(key, number))
         physics = draw_physics(physics_key, bounds, task.robot.num_joints)
         return task.sample(task_key, model % len(task.models), physics, assist)
@@ -78,10 +72,10 @@ class FixedGoals:
 
     The ranges widen linearly from nominal over `curriculum_steps`, as of the step at which a block
     of episodes is first drawn on. `own_assistance` gives the task's own help at that step.
-    `started` is the only state.
+    A checkpoint keeps `started` and `state`.
     """
 
-    state: Any = None
+    state: Any = None  # What a subclass has learned from outcomes, as JSON can hold it.
 
     def __init__(
         self,
@@ -89,7 +83,7 @@ class FixedGoals:
         ranges: Ranges,
         seed: int,
         stream: int,
-        assist: Assistance = _NO_ASSISTANCE,
+        assist: Assistance = Assistance(),
         curriculum_steps: int = 0,
         own_assistance: Callable[[int], Any] = lambda _: None,
     ) -> None:
@@ -103,11 +97,10 @@ class FixedGoals:
     def propose(self, count: int, step: int) -> tuple[np.ndarray, Episode]:
         """The numbers and the data of the next `count` episodes, at training step `step`."""
         first, self.started = self.started, self.started + count
-        episodes = self._block(first // _BLOCK, step)
-        for block in range(first // _BLOCK + 1, -(-self.started // _BLOCK)):
-            episodes = jax.tree.map(
-                lambda *parts: np.concatenate(parts), episodes, self._block(block, step)
-            )
+        numbers = range(first // _BLOCK, max(-(-self.started // _BLOCK), first // _BLOCK + 1))
+        episodes, *more = (self._block(number, step) for number in numbers)
+        if more:
+            episodes = jax.tree.map(lambda *parts: np.concatenate(parts), episodes, *more)
         wanted = slice(first % _BLOCK, first % _BLOCK + count)
         return np.arange(first, self.started), jax.tree.map(lambda rows: rows[wanted], episodes)
 

@@ -32,9 +32,7 @@ class GoalConfig(Settings):
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.adr_narrow > self.adr_widen:
-            raise InputError(
-                f"--adr_narrow={self.adr_narrow} is above --adr_widen={self.adr_widen}"
-            )
+            raise InputError(f"--adr_narrow={self.adr_narrow} is above --adr_widen")
         if self.held_starts + self.scattered_starts > 1:
             raise InputError("--held_starts and --scattered_starts may add up to at most 1")
 
@@ -45,9 +43,7 @@ def _shared(kind: type[FixedGoals], gather: Gather) -> Any:
     class Shared(kind):  # type: ignore[valid-type,misc]
         def update(self, outcomes: Iterable[Outcome], notes: Any = ()) -> dict[str, float]:
             rows = np.array([outcome[:4] for outcome in outcomes], np.int32).reshape(-1, 4)
-            return super().update(
-                Outcome._make([*r, 0.0, False, True]) for r in gather(rows).tolist()
-            )
+            return super().update(Outcome(*row) for row in gather(rows).tolist())
 
     return Shared
 

@@ -1,5 +1,7 @@
 """PPO's pieces, as small functions of arrays."""
 
+from typing import Any
+
 import chex
 import jax
 import jax.numpy as jnp
@@ -12,12 +14,7 @@ def masked_mean(values: Array, mask: Array) -> Array:
 
 
 def advantages(
-    rewards: Array,
-    values: Array,
-    valid: Array,
-    discount: float,
-    decay: float,
-    final: Array | bool = False,
+    rewards: Array, values: Array, valid: Array, discount: float, decay: float, final: Any = False
 ) -> Array:
     """Generalized advantages [T, ...]: Aₜ = rₜ + γVₜ₊₁ - Vₜ + γλAₜ₊₁, or 0 where not valid.
 

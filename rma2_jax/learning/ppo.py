@@ -16,7 +16,7 @@ from rma2_jax.learning.normalizer import Normalizer
 from rma2_jax.settings import RATES, SHARES, Settings, setting
 
 Tree = Any
-Auxiliary = Callable[[Tree, Array], Array]  # a loss, from the policy's parameters and a key
+Auxiliary = Callable[[Tree, Array], Array] | None  # a loss, from the policy's parameters and a key
 _BOUND_WEIGHT, _MAX_GRAD_NORM = 0.01, 0.5
 
 
@@ -79,12 +79,7 @@ class Ppo:
     spread: Callable[[Tree], Tree] = lambda rows: rows  # shards a minibatch over devices
 
     def update(
-        self,
-        state: State,
-        batch: Batch,
-        key: Array,
-        progress: Array,
-        auxiliary: Auxiliary | None = None,
+        self, state: State, batch: Batch, key: Array, progress: Array, auxiliary: Auxiliary = None
     ) -> tuple[State, dict[str, Array]]:
         """Several epochs over the valid part of `batch`, at `progress` from 0 to 1 in the run."""
         samples, returns, explained = self._prepare(state, batch)
@@ -159,9 +154,8 @@ class Ppo:
 
     def _loss(self, params: Tree, samples: _Samples, clip: Array) -> tuple[Array, dict[str, Array]]:
         policy = self.policy(params["policy"], samples.inputs)
-        log_ratio = jnp.where(
-            samples.valid, policy.log_prob(samples.actions) - samples.log_probs, 0
-        )
+        log_ratio = policy.log_prob(samples.actions) - samples.log_probs
+        log_ratio = jnp.where(samples.valid, log_ratio, 0)
         ratio = jnp.exp(jnp.minimum(log_ratio, 10.0))
         values = self.critic(params["critic"], samples.inputs)
         terms = {

@@ -1,6 +1,5 @@
 """Squared-error regression on a buffer of recent samples, which is how the adapter learns."""
 
-import dataclasses
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -27,9 +26,8 @@ class Replay:
     def add(self, samples: Tree) -> None:
         """Stores samples [N, ...] over the oldest ones."""
         if self._rows is None:
-            self._rows = jax.tree.map(
-                lambda x: np.zeros((self._capacity, *x.shape[1:]), x.dtype), samples
-            )
+            rows = self._capacity
+            self._rows = jax.tree.map(lambda x: np.zeros((rows, *x.shape[1:]), x.dtype), samples)
         count = len(jax.tree.leaves(samples)[0])
         places = (self._added + np.arange(count)) % self._capacity
         for stored, new in zip(jax.tree.leaves(self._rows), jax.tree.leaves(samples), strict=True):
@@ -54,23 +52,16 @@ class State(NamedTuple):
         return cls(params, optax.scale_by_adam().init(params))
 
 
-@dataclasses.dataclass(frozen=True)
-class Regression:
-    """Adam on `loss(params, minibatch)`, at a rate that moves linearly from start to end."""
+def update(
+    loss: Callable[[Tree, Tree], Array], state: State, minibatches: Tree, rate: Array | float
+) -> tuple[State, Array]:
+    """A step of Adam on `loss(params, minibatch)` for each of [M, N, ...], and their mean loss."""
 
-    loss: Callable[[Tree, Tree], Array]
-    learning_rate: tuple[float, float]
+    def descend(state: State, minibatch: Tree) -> tuple[State, Array]:
+        value, grads = jax.value_and_grad(loss)(state.params, minibatch)
+        steps, adam = optax.scale_by_adam().update(grads, state.adam)
+        params = jax.tree.map(lambda p, step: p - rate * step, state.params, steps)
+        return State(params, adam), value
 
-    def update(self, state: State, minibatches: Tree, progress: Array) -> tuple[State, Array]:
-        """One step for each of `minibatches` [M, N, ...]. Returns their mean loss too."""
-        start, end = self.learning_rate
-        rate = start + progress * (end - start)
-
-        def descend(state: State, minibatch: Tree) -> tuple[State, Array]:
-            loss, grads = jax.value_and_grad(self.loss)(state.params, minibatch)
-            steps, adam = optax.scale_by_adam().update(grads, state.adam)
-            params = jax.tree.map(lambda p, step: p - rate * step, state.params, steps)
-            return State(params, adam), loss
-
-        state, losses = jax.lax.scan(descend, state, minibatches)
-        return state, jnp.mean(losses)
+    state, losses = jax.lax.scan(descend, state, minibatches)
+    return state, jnp.mean(losses)

@@ -50,9 +50,8 @@ def find(places: Iterable[str]) -> list[Group]:
     folders: dict[Path, None] = {}
     for place in places:
         root = checkpoints.locate(place)
-        files = [
-            file for n in range(_DEPTH + 1) for file in root.glob("*/" * n + records.CONFIG_FILE)
-        ]
+        patterns = ("*/" * n + records.CONFIG_FILE for n in range(_DEPTH + 1))
+        files = [file for pattern in patterns for file in root.glob(pattern)]
         if not files:
             raise InputError(f"{place} holds no run: a run has a {records.CONFIG_FILE}")
         folders |= dict.fromkeys(file.parent.resolve() for file in sorted(files))
@@ -117,7 +116,4 @@ def _names(sets: Sequence[Sequence[Run]]) -> list[str]:
         if len(set(names)) == len(set(paths)):
             break
     names = [name.encode(errors="replace").decode() for name in names]
-    return [
-        name + f" ({names[:i].count(name) + 1})" * (name in names[:i])
-        for i, name in enumerate(names)
-    ]
+    return [n + f" ({names[:i].count(n) + 1})" * (n in names[:i]) for i, n in enumerate(names)]

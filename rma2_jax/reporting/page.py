@@ -10,7 +10,6 @@ from typing import Any
 import jinja2
 import numpy as np
 from matplotlib import colormaps, colors
-from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from rma2_jax.errors import InputError
@@ -48,14 +47,13 @@ def write(places: Iterable[str], out: Path) -> str:
         partial.write_bytes(forms[suffix](rows).encode(encoding, "replace"))
     waiting = sum(not run.reports for group in found for run in group.runs)
     runs = sum(len(group.runs) for group in found)
-    return f"{out}: {runs} runs in {len(found)} groups" + f", {waiting} not yet evaluated" * bool(
-        waiting
-    )
+    note = f", {waiting} not yet evaluated" if waiting else ""
+    return f"{out}: {runs} runs in {len(found)} groups{note}"
 
 
-def _image(draw: Callable[[Axes], None]) -> str:
+def _image(draw: Callable[..., None], *arguments: Any) -> str:
     figure, file = Figure(figsize=(4.2, 3)), io.BytesIO()
-    draw(figure.add_axes((0.16, 0.17, 0.8, 0.8)))
+    draw(figure.add_axes((0.16, 0.17, 0.8, 0.8)), *arguments)
     figure.savefig(file, format="svg", metadata={"Date": None, "Creator": None})
     return "data:image/svg+xml;base64," + base64.b64encode(file.getvalue()).decode()
 
@@ -72,9 +70,7 @@ def _html(found: Sequence[Group], rows: Sequence[tables.Row]) -> str:
         for protocol, reports in group.reports.items():
             if len(objects := tables.by_object(reports)) > 1:
                 measured.setdefault(protocol, {})[group.name] = objects
-    grids = [
-        (n, p, figures.egad_grid(o)) for p, columns in measured.items() for n, o in columns.items()
-    ]
+    grids = [(n, p, figures.egad_grid(o)) for p in measured for n, o in measured[p].items()]
     flags = [group.flags for group in found]
     values = {name: [own.get(name, "") for own in flags] for own in flags for name in own}
     loader = jinja2.PackageLoader("rma2_jax", "reporting")
@@ -83,20 +79,13 @@ def _html(found: Sequence[Group], rows: Sequence[tables.Row]) -> str:
         groups=[(group, figures.colour(index)) for index, group in enumerate(found)],
         rows=rows,
         curves=[
-            (
-                title,
-                _image(
-                    functools.partial(
-                        figures.draw_curves, groups=found, metric=metric, against=against
-                    )
-                ),
-            )
+            (title, _image(figures.draw_curves, found, metric, against))
             for title, metric, against in _CURVES
             if any(metric in run.metrics for group in found for run in group.runs)
         ],
         objects=[(p, columns, _hardest_first(columns.values())) for p, columns in measured.items()],
         egad=[
-            (name, protocol, _image(functools.partial(figures.draw_egad, grid=grid)))
+            (name, protocol, _image(figures.draw_egad, grid))
             for name, protocol, grid in grids
             if np.isfinite(grid).any()
         ],

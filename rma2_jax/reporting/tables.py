@@ -45,9 +45,8 @@ class Row(NamedTuple):
     @property
     def success(self) -> str:
         """In %, with its interval."""
-        return (
-            f"{100 * self.success_rate:.1f} ({100 * self.ci95_low:.1f}–{100 * self.ci95_high:.1f})"
-        )
+        rate, low, high = (100 * x for x in (self.success_rate, self.ci95_low, self.ci95_high))
+        return f"{rate:.1f} ({low:.1f}–{high:.1f})"
 
 
 def _row(name: str, protocol: str, reports: Sequence[Report]) -> Row:

@@ -108,15 +108,15 @@ class Actor:
         steps = jnp.where(before.cut, 1 + numbers % steps, steps)
         limits = Limits(steps, jnp.full_like(steps, successes), jnp.ones_like(before.cut))
         limits = config.opponents.limits(episodes, limits) if config.opponents else limits
-        state, step = jax.vmap(functools.partial(advance, env))(
-            episodes, before.env, reading, limits
-        )
+        advance_all = jax.vmap(functools.partial(advance, env))
+        state, step = advance_all(episodes, before.env, reading, limits)
 
         history, action = zero_unless(state.age > 0, (before.history, before.action))
-        decision = self._agent.act(
-            weights, step.observation, history, action, key, config.latent, config.temperature
-        )
-        output, own, notes = decision.output, jnp.ones_like(state.done), ()
+        acted = self._agent.act(weights, step.observation, history, action, config.latent)
+        inputs, history, policy = acted
+        output = policy.sample(key, config.temperature)
+        decision = Decision(inputs, history, output, policy.log_prob(output))
+        own, notes = jnp.ones_like(state.done), ()
         if config.opponents:
             output, own, notes = config.opponents.act(weights, decision, episodes, state, key)
         action = jax.vmap(env.action)(output)

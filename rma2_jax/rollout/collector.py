@@ -86,12 +86,10 @@ class Collector:
                 transitions.append(result.transition)
             with timer("sample"):
                 self._restart(group, result.transition.done, step)
-        ahead = None
-        if self._actor.config.looks_ahead:
-            ahead = self._join(
-                [self._step(g, weights, rng, timer)[1].transition for g in self.groups]
-            )
-        return Rollout(self._join(transitions), ahead, outcomes)
+        if not self._actor.config.looks_ahead:
+            return Rollout(self._join(transitions), None, outcomes)
+        ahead = [self._step(group, weights, rng, timer)[1].transition for group in self.groups]
+        return Rollout(self._join(transitions), self._join(ahead), outcomes)
 
     def _step(
         self, group: EnvGroup, weights: Weights, rng: Generator, timer: Timer
@@ -102,9 +100,8 @@ class Collector:
         with timer("act"):
             state = group.state or self._actor.init(reading.state)
             key = rng.integers(2**32, size=2, dtype=np.uint32)
-            state, result = self._actor.step(
-                weights, state, group.episodes, group.numbers, reading, key
-            )
+            given = group.episodes, group.numbers, reading
+            state, result = self._actor.step(weights, state, *given, key)
             result = jax.device_get(result)
             result.finite.check()
             return state, result
@@ -120,13 +117,6 @@ class Collector:
     def _outcomes(self, group: EnvGroup, result: Result) -> list[Outcome]:
         (successes, ages, rewards, cut), seen = result.tally.T, result.transition
         models, whole = group.episodes.bodies.model[:, 0], seen.done & (cut == 0)
-        columns = (
-            group.numbers,
-            models,
-            successes > 0,
-            ages.astype(int),
-            rewards,
-            seen.broken,
-            seen.own,
-        )
+        totals = successes > 0, ages.astype(int), rewards
+        columns = group.numbers, models, *totals, seen.broken, seen.own
         return [Outcome(*row) for row in zip(*(c[whole].tolist() for c in columns), strict=True)]

@@ -187,13 +187,10 @@ def _read(path: Path) -> Checkpoint:
     except (InputError, _DamagedError):
         raise
     except Exception as error:  # As above.
-        cause, incomplete = _explain(error, path.parent), (FileNotFoundError, json.JSONDecodeError)
-        if any(
-            isinstance(one, (*incomplete, UnicodeDecodeError)) or _LOST_DATA.match(str(one))
-            for one in _causes(error)
-        ):
+        incomplete, causes = (FileNotFoundError, json.JSONDecodeError, UnicodeError), _causes(error)
+        if any(isinstance(one, incomplete) or _LOST_DATA.match(str(one)) for one in causes):
             raise _DamagedError("a file is missing, cut short or corrupt") from error
-        raise InputError(f"cannot read {path}: {cause}") from error
+        raise InputError(f"cannot read {path}: {_explain(error, path.parent)}") from error
 
 
 def _raise(error: OSError) -> None:

@@ -56,16 +56,13 @@ class Log(contextlib.ExitStack):
 
     def write(self, step: int, wall_time: float, metrics: Mapping[str, Any]) -> None:
         """Records the finite numbers among `metrics`."""
-        values = {
-            name: float(f"{value:.6g}") for name, value in metrics.items() if math.isfinite(value)
-        }
+        values = {name: float(f"{x:.6g}") for name, x in metrics.items() if math.isfinite(x)}
         row = {"step": step, "wall_time": round(wall_time, 3), **values}
         self._file.write(json.dumps({"phase": self._phase} | row).encode() + b"\n")
         self._file.flush()
         scalars = [{"tag": name, "simple_value": value} for name, value in values.items()]
-        self._events.write_event(
-            Event(wall_time=time.time(), step=step, summary={"value": scalars})
-        )
+        event = Event(wall_time=time.time(), step=step, summary={"value": scalars})
+        self._events.write_event(event)
         if time.monotonic() - self._flushed > _FLUSH_SECONDS:
             self._events.flush()
             self._flushed = time.monotonic()

@@ -159,9 +159,7 @@ class Checkpoint:
     def restore(self, template: TrainState) -> TrainState:
         """The arrays, arranged as `template` is."""
         if not self.arrays.keys() >= set(jax.tree.leaves(names := _names(template))):
-            raise InputError(
-                "this checkpoint holds only what acting needs, and cannot be trained on"
-            )
+            raise InputError("this checkpoint holds only what acting needs, and cannot be trained")
         return jax.device_put(jax.tree.map(self.arrays.get, names))
 
     def lend(self, fresh: TrainState) -> TrainState:
@@ -169,9 +167,7 @@ class Checkpoint:
 
         def borrow(name: str, own: np.ndarray) -> np.ndarray:
             if (lent := self.arrays.get(name, own)).shape != own.shape:
-                raise InputError(
-                    f"--init has other networks than this run: {name} differs in shape"
-                )
+                raise InputError(f"--init has other networks than this run: {name} differs")
             return lent
 
         return jax.device_put(jax.tree.map(borrow, _names(fresh), fresh))

@@ -9,13 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from rma2_jax.errors import InputError
-from rma2_jax.runs.records import (
-    CONFIG_FILE,
-    EVAL_FILE,
-    METRICS_FILE,
-    RESOLVED_FILE,
-    flags_file,
-)
+from rma2_jax.runs.records import CONFIG_FILE, EVAL_FILE, METRICS_FILE, RESOLVED_FILE, flags_file
 from rma2_jax.settings import Flags, as_text
 
 _LOCK_FILE = ".rma2-lock"
@@ -33,9 +27,7 @@ def check_settings(workdir: Path, settings: Flags, stored: Flags | None) -> None
                 f"{workdir} holds a run with other settings: {'; '.join(changes)}. Choose another "
                 f"--workdir, or resume with --flagfile={flags_file(workdir)}"
             )
-    elif taken := [
-        name for name in (METRICS_FILE, EVAL_FILE, RESOLVED_FILE) if (workdir / name).exists()
-    ]:
+    elif taken := [n for n in (METRICS_FILE, EVAL_FILE, RESOLVED_FILE) if (workdir / n).exists()]:
         raise InputError(f"{workdir} holds {taken[0]} but no checkpoint; choose another --workdir")
 
 
@@ -80,9 +72,8 @@ def write_config(workdir: Path, settings: Flags) -> None:
         if not os.path.lexists(path):
             with replacing(path) as partial:
                 partial.write_bytes(content)
-        if path.is_file() and sorted(path.read_bytes().splitlines()) == sorted(
-            content.splitlines()
-        ):
+        found = path.read_bytes() if path.is_file() else b""
+        if sorted(found.splitlines()) == sorted(content.splitlines()):
             return
 
 

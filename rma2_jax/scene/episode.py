@@ -61,6 +61,19 @@ class RawState(NamedTuple):
         return self.body_poses[..., :3]
 
 
+class Sensors(NamedTuple):
+    """All that a deployed policy and its controller see. What is not measured is None."""
+
+    joints: Array  # [J] as kinematics and inverse kinematics are given them
+    joint_velocities: Array  # [J]
+    policy_joints: Array  # [J] as the policy is told them. On a real robot these are `joints`.
+    finger_forces: Array = None  # [2, 3]
+    body_positions: Array = None  # [K, 3]
+    body_rotations: Array = None  # [K, 4] These two need a task that `tracks_poses`.
+    body_velocities: Array = None  # [K, 6]
+    depth: Array = None  # [pixels, pixels]
+
+
 _BODY_WIDTH = 15
 
 
@@ -73,11 +86,6 @@ def unpack_state(packed: Array, robot: Robot = DEFAULT_ROBOT) -> RawState:
     """Names the parts of packed states [..., width]. NumPy results are writable views."""
     n, end, batch = robot.num_joints, state_width(0, robot), packed.shape[:-1]
     bodies = packed[..., end:].reshape(*batch, -1, _BODY_WIDTH)
-    return RawState(
-        joints=packed[..., :n],
-        joint_velocities=packed[..., n : 2 * n],
-        finger_forces=packed[..., 2 * n : end].reshape(*batch, 2, 3),
-        body_poses=bodies[..., :7],
-        body_velocities=bodies[..., 7:13],
-        hinges=bodies[..., 13:],
-    )
+    forces = packed[..., 2 * n : end].reshape(*batch, 2, 3)
+    poses, velocities, hinges = bodies[..., :7], bodies[..., 7:13], bodies[..., 13:]
+    return RawState(packed[..., :n], packed[..., n : 2 * n], forces, poses, velocities, hinges)

@@ -18,12 +18,29 @@ from jax import Array
 from rma2_jax.goals.fixed import FixedGoals, Outcome
 from rma2_jax.scene.episode import Episode
 from rma2_jax.self_play import referee
-from rma2_jax.self_play.config import SelfPlayConfig
+from rma2_jax.settings import SHARES, Settings, setting
 from rma2_jax.tasks.base import Playable
 
 Tree = Any
 _RULED_AT_ONCE = 64
 _KEPT_TURNS = 16_384  # Should nobody take them.
+
+
+class SelfPlayConfig(Settings):
+    """Self-play, with --goals=self_play."""
+
+    alice_steps: int = setting(30, "The length of Alice's turn.", (2, 500))
+    goals_per_episode: int = setting(5, "The most goals in a game.", (1, 100))
+    past_opponents: float = setting(
+        0.2, "Share of games with a past Bob, and again with a past Alice.", (0, 0.5)
+    )
+    abc_weight: float = setting(0.5, "Weight of Bob's cloning of Alice; 0 for none.", (0, 100))
+    abc_clip: float = setting(0.2, "The clip of that cloning; 0 for plain cloning.", (0, 10))
+    demonstrations: str = setting("failed", "The goals that Bob clones.", of=("failed", "all"))
+    alice_epochs: int = setting(2, "Alice's passes over each batch of turns.", (1, 100))
+    alice_discount: float = setting(0.995, "Alice's discount, gamma.", (0, 1))
+    alice_lambda: float = setting(0.95, "Alice's lambda, for advantages.", (0, 1))
+    alice_entropy_weight: float = setting(0.01, "Weight of Alice's entropy bonus.", SHARES)
 
 
 class Player(enum.IntEnum):
@@ -117,24 +134,6 @@ class SelfPlay:
         self.turns: collections.deque[Record] = collections.deque(maxlen=_KEPT_TURNS)
         self.demonstrations: collections.deque[Record] = collections.deque(maxlen=_KEPT_TURNS)
         self.latest: Record | None = None  # any turn of hers, to pad batches with
-
-    @property
-    def started(self) -> int:
-        """The games begun."""
-        return self._starts.started
-
-    @started.setter
-    def started(self, count: int) -> None:
-        self._starts.started = count
-
-    @property
-    def state(self) -> Any:
-        """That of the starts. Unfinished games are not kept."""
-        return self._starts.state
-
-    @state.setter
-    def state(self, stored: Any) -> None:
-        self._starts.state = stored
 
     def propose(self, count: int, step: int) -> tuple[np.ndarray, Episode]:
         """The numbers and the episodes of the next `count` turns."""

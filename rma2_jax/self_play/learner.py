@@ -20,13 +20,9 @@ from rma2_jax.sim.simulator import Reading
 from rma2_jax.tasks.base import Observation
 
 
-def _as_row(turns: Any) -> Any:
-    """A batch is split among devices along its second axis."""
-    return jax.tree.map(lambda column: column[None], turns)
-
-
-def _from_row(row: Any) -> Any:
-    return jax.tree.map(lambda column: column[0], row)
+def _index(batch: Any, index: int | None) -> Any:
+    """Adds a leading axis, or drops it. A batch is split among devices along its second."""
+    return jax.tree.map(lambda column: column[index], batch)
 
 
 class SelfPlayLearner:
@@ -53,9 +49,8 @@ class SelfPlayLearner:
             gae_lambda=config.alice_lambda,
             entropy_weight=config.alice_entropy_weight,
         )
-        self._alices = ppo.Ppo(
-            opponents.alice.distribution, opponents.alice.value, hers, bobs.spread
-        )
+        alice = opponents.alice
+        self._alices = ppo.Ppo(alice.distribution, alice.value, hers, bobs.spread)
         turns = samples // config.alice_steps
         self._most_shown, self._alice_turns = share(max(turns // 2, 1)), share(max(turns, 2))
 
@@ -68,10 +63,10 @@ class SelfPlayLearner:
         def bobs() -> Any:
             real = np.arange(self._most_shown) < len(shown)
             records = stack(shown or [cast(Record, game.latest)], self._most_shown)
-            return rollout.for_learning(), _as_row((records, real))
+            return rollout.for_learning(), _index((records, real), None)
 
         def alices() -> Any:
-            return _as_row(stack([game.turns.popleft() for _ in range(self._alice_turns)]))
+            return _index(stack([game.turns.popleft() for _ in range(self._alice_turns)]), None)
 
         jobs = [
             UpdateJob(self._bob, game.latest is not None, bobs),  # Before that he has not played.
@@ -92,12 +87,10 @@ class SelfPlayLearner:
         self, state: TrainState, batch: Any, seed: Array, progress: Array
     ) -> tuple[TrainState, Metrics]:
         config, cloned = self._config, None
-        rollout, (records, real) = batch[0], _from_row(batch[1])
+        rollout, (records, real) = batch[0], _index(batch[1], 0)
         if config.abc_weight:
-            inputs, actions = jax.tree.map(
-                lambda x: x[:, :-1].reshape(-1, *x.shape[2:]),
-                (self._observe(state, records), records.outputs),
-            )
+            seen = self._observe(state, records), records.outputs
+            inputs, actions = jax.tree.map(lambda x: x[:, :-1].reshape(-1, *x.shape[2:]), seen)
             cloned = cloning.auxiliary_loss(
                 self._bobs.policy,
                 state.teacher.params["policy"],
@@ -113,21 +106,18 @@ class SelfPlayLearner:
     def _alice(
         self, state: TrainState, row: Record, seed: Array, progress: Array
     ) -> tuple[TrainState, Metrics]:
-        records, opponents = _from_row(row), self._opponents
+        records, opponents = _index(row, 0), self._opponents
         ages = jnp.broadcast_to(jnp.arange(records.states.shape[1]), records.log_probs.shape)
         inputs = opponents.inputs(self._observe(state, records), ages)
         inputs["alone"] = (records.alone[:, None] + 0.0 * ages)[..., None]
-        inputs, outputs, log_probs, ages = jax.tree.map(
-            lambda x: x.swapaxes(0, 1), (inputs, records.outputs, records.log_probs, ages)
-        )
+        by_turn = inputs, records.outputs, records.log_probs, ages
+        inputs, outputs, log_probs, ages = jax.tree.map(lambda x: x.swapaxes(0, 1), by_turn)
         final = ages[1:] == self._config.alice_steps
-        handling = jax.vmap(jax.vmap(opponents.task.handling, (None, 0)), out_axes=1)(
-            records.episode, opponents.env.unpack(records.states[:, 1:])
-        )
+        pay = jax.vmap(jax.vmap(opponents.task.handling, (None, 0)), out_axes=1)
+        handling = pay(records.episode, opponents.env.unpack(records.states[:, 1:]))
         rewards, valid = final * records.reward + handling, jnp.ones_like(final)
         batch = ppo.Batch(inputs, outputs[:-1], log_probs[:-1], rewards, valid, final)
-        alice, metrics = self._alices.update(
-            state.opponents.alice, batch, jax.random.key(seed), progress
-        )
+        key = jax.random.key(seed)
+        alice, metrics = self._alices.update(state.opponents.alice, batch, key, progress)
         metrics = {f"alice/{name}": value for name, value in metrics.items()}
         return state._replace(opponents=state.opponents._replace(alice=alice)), metrics

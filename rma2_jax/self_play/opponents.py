@@ -13,8 +13,7 @@ from rma2_jax.envs.env import Env
 from rma2_jax.errors import InputError
 from rma2_jax.learning import ppo
 from rma2_jax.scene.episode import Episode
-from rma2_jax.self_play.config import SelfPlayConfig
-from rma2_jax.self_play.game import Moves, Player
+from rma2_jax.self_play.game import Moves, Player, SelfPlayConfig
 from rma2_jax.tasks.base import Observation, Playable, choose
 
 Tree = Any

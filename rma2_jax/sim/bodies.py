@@ -1,8 +1,8 @@
 """Builds rigid bodies from geometry, and places them in a scene."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 import sapien
@@ -29,39 +29,23 @@ class Placement(NamedTuple):
     groups: list[int]
 
 
-class Placed(Protocol):
-    """A body that is ready to join a scene."""
+class Placed:
+    """A body that is ready to join a scene. This one stands for one that an episode leaves out."""
 
-    entities: list[sapien.Entity]
-    component: physx.PhysxRigidBaseComponent  # The part that is reported and pushed.
+    entities: Sequence[sapien.Entity] = ()
+    component: Any = None  # The part that is reported and pushed.
 
     def join(self, scene: sapien.Scene) -> None:
         """Enters the scene, at rest."""
+        for entity in self.entities:
+            scene.add_entity(entity)
 
     def report(self) -> Iterable[np.ndarray]:
         """Its share of the raw state. It is called once a step."""
-
-    def solids(self) -> Iterable[Solid]:
-        """What a camera can see of it."""
-
-
-class Nothing:
-    """Stands for a body that an episode leaves out."""
-
-    component: Any = None
-
-    def __init__(self) -> None:
-        self.entities: list[sapien.Entity] = []
-
-    def join(self, scene: sapien.Scene) -> None:
-        """There is nothing to add."""
-
-    def report(self) -> Iterable[np.ndarray]:
-        """It is at rest at the scene's origin."""
         return _ORIGIN, _STILL
 
     def solids(self) -> Iterable[Solid]:
-        """There is nothing to see."""
+        """What a camera can see of it."""
         return ()
 
 
@@ -91,9 +75,8 @@ class Blueprint:
     def __init__(self, path: Path, geometry: Geometry) -> None:
         self.geometry = geometry
         self._pieces_file = str(path.with_suffix(".obj"))
-        self._mass = MassProperties.from_tensor(
-            float(geometry.volume), np.zeros(3), geometry.inertia
-        )
+        volume = float(geometry.volume)
+        self._mass = MassProperties.from_tensor(volume, np.zeros(3), geometry.inertia)
         # PhysX handles boxes faster than hulls.
         boxes = [(piece.mean(0), np.ptp(piece, axis=0) / 2) for piece in geometry.pieces]
         boxy = all(
@@ -122,24 +105,20 @@ class Blueprint:
         # Second moments of position scale with their two axes, and the inertia follows from them.
         inertia = self.geometry.inertia
         second = (np.trace(inertia) / 2 * np.eye(3) - inertia) * np.outer(scale, scale) * gain
-        return MassProperties.from_tensor(
-            gain * mass, np.zeros(3), np.trace(second) * np.eye(3) - second
-        )
+        inertia = np.trace(second) * np.eye(3) - second
+        return MassProperties.from_tensor(gain * mass, np.zeros(3), inertia)
 
-    def _shapes(
-        self, scale: np.ndarray, material: physx.PhysxMaterial
-    ) -> Iterator[physx.PhysxCollisionShape]:
+    def _shapes(self, scale: np.ndarray, material: Any) -> Iterator[physx.PhysxCollisionShape]:
         for centre, half_size in self._boxes:
             shape = physx.PhysxCollisionShapeBox(half_size * scale, material)
             shape.local_pose = sapien.Pose(centre * scale)
             yield shape
         if not self._boxes:  # SAPIEN cooks a file's hulls once, but an array's every time.
-            yield from physx.PhysxCollisionShapeConvexMesh.load_multiple(
-                self._pieces_file, scale, material
-            )
+            hulls = physx.PhysxCollisionShapeConvexMesh
+            yield from hulls.load_multiple(self._pieces_file, scale, material)
 
 
-class _Rigid:
+class _Rigid(Placed):
     kind: type[physx.PhysxRigidBaseComponent]
 
     def __init__(self, blueprint: Blueprint, placement: Placement) -> None:
@@ -148,9 +127,6 @@ class _Rigid:
         self.entities = [sapien.Entity().add_component(self.component)]
         self.entities[0].pose = placement.pose
         self._shape = blueprint.geometry, placement.scale
-
-    def join(self, scene: sapien.Scene) -> None:
-        scene.add_entity(self.entities[0])
 
     def solids(self) -> Iterable[Solid]:
         return [(*self._shape, self.component.entity_pose)]

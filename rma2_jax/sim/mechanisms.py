@@ -43,7 +43,7 @@ class MechanismBlueprint:
         return _Articulated(self, placement)
 
 
-class _Articulated:
+class _Articulated(Placed):
     def __init__(self, blueprint: MechanismBlueprint, placement: Placement) -> None:
         joints, scale = blueprint.mechanism.joints, placement.scale * blueprint.mechanism.scale
         groups = [*placement.groups[:2], _NO_SELF_COLLISION, 0]
@@ -62,19 +62,16 @@ class _Articulated:
 
         self._starts = {}
         for link, joint, (*ends, turn) in zip(links[1:], joints, blueprint.pivots, strict=True):
-            low, high = _connect(
-                link.joint, joint, [sapien.Pose(scale * end, turn) for end in ends], scale[0]
-            )
+            frames = [sapien.Pose(scale * end, turn) for end in ends]
+            low, high = _connect(link.joint, joint, frames, scale[0])
             is_target = link is links[placement.link] and joint.limits
             self._starts[link.joint] = low if is_target else min(max(0.0, low), high)
         self.component, self._articulation = links[placement.link], links[0].articulation
-        self._shapes = [
-            (s.geometry, scale, link) for s, link in zip(blueprint.links, links, strict=True) if s
-        ]
+        pairs = zip(blueprint.links, links, strict=True)
+        self._shapes = [(solid.geometry, scale, link) for solid, link in pairs if solid]
 
     def join(self, scene: sapien.Scene) -> None:
-        for entity in self.entities:
-            scene.add_entity(entity)
+        super().join(scene)
         joints = self._articulation.active_joints
         self._articulation.qpos = [self._starts[joint] for joint in joints]
         self._index = joints.index(self.component.joint)

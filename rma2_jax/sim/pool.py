@@ -10,7 +10,6 @@ import signal
 import socket
 import subprocess
 import tempfile
-from collections.abc import Sequence
 from pathlib import Path
 from typing import NoReturn, Self
 
@@ -31,9 +30,7 @@ MAX_WORKERS = 512
 def worker_count(asked: int) -> int:
     """For 0, one for each core that this process's affinity and its container's quota allow."""
     if not (isinstance(asked, numbers.Integral) and 0 <= asked <= MAX_WORKERS):
-        raise InputError(
-            f"num_workers={asked!r} must be from 1 to {MAX_WORKERS}, or 0 for all cores"
-        )
+        raise InputError(f"num_workers={asked!r} must be from 1 to {MAX_WORKERS}, or 0 for all")
     return int(asked or loky.cpu_count())
 
 
@@ -41,13 +38,7 @@ class _Worker:
     """A subprocess, not a fork: forking after JAX has started its threads can crash."""
 
     def __init__(
-        self,
-        program: Sequence[str],
-        setup: str,
-        memory: int,
-        index: int,
-        count: int,
-        timeout: float,
+        self, program: list[str], setup: str, memory: int, index: int, count: int, timeout: float
     ) -> None:
         self._index, self._log = index, tempfile.TemporaryFile()  # noqa: SIM115
         self.socket, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
@@ -113,7 +104,7 @@ class Pool:
 
     def __init__(
         self,
-        program: Sequence[str],
+        program: list[str],
         setup: str,
         record: np.dtype,
         shape: tuple[int, int],
@@ -129,9 +120,8 @@ class Pool:
         with os.fdopen(ctypes.CDLL(None).memfd_create(b"rma2", _MFD_CLOEXEC), "wb") as memory:
             memory.truncate(self.groups * self.num_envs * record.itemsize)
             self._records = np.frombuffer(mmap.mmap(memory.fileno(), 0), record).reshape(shape)
-            self._workers = [
-                _Worker(program, setup, memory.fileno(), i, count, timeout) for i in range(count)
-            ]
+            file = memory.fileno()
+            self._workers = [_Worker(program, setup, file, i, count, timeout) for i in range(count)]
         self._crews = [
             [self._workers[(group * parts + i) % count] for i in range(min(parts, count))]
             for group in range(self.groups)

@@ -10,7 +10,7 @@ from rma2_jax.scene.episode import Array, Episode
 from rma2_jax.sim import protocol
 from rma2_jax.sim.pool import Pool
 
-_WORKER = (sys.executable, "-W", "ignore", "-m", "rma2_jax.sim.worker")
+_WORKER = [sys.executable, "-W", "ignore", "-m", "rma2_jax.sim.worker"]
 
 
 class Reading(NamedTuple):

@@ -10,7 +10,7 @@ from sapien import physx
 
 from rma2_jax.assets.model import Geometry
 from rma2_jax.scene.episode import ABSENT, unpack_state
-from rma2_jax.sim.bodies import Blueprint, Nothing, Placed, Placement
+from rma2_jax.sim.bodies import Blueprint, Placed, Placement
 from rma2_jax.sim.camera import DepthCamera
 from rma2_jax.sim.mechanisms import MechanismBlueprint
 from rma2_jax.sim.protocol import Setup
@@ -45,14 +45,11 @@ class _Cell:
         self.groups = [1 << index, 1 << index, 0, 0]
         base = sapien.Pose(self.origin + setup.robot.base_position)
         no_self_collision = [*self.groups[:2], 1, 0]
-        self.robot = build_robot(
-            setup.robot, scene, base, no_self_collision, setup.solver.pad_offset
-        )
+        pad_offset = setup.solver.pad_offset
+        self.robot = build_robot(setup.robot, scene, base, no_self_collision, pad_offset)
         self.last_link = self.robot.links[len(setup.robot.arm)]
         # PhysX allows 65,536 materials in all, so each is made once and then changed.
-        self.materials = [
-            physx.PhysxMaterial(1.0, 1.0, _RESTITUTION) for _ in range(setup.num_bodies)
-        ]
+        self.materials = [physx.PhysxMaterial(1, 1, _RESTITUTION) for _ in range(setup.num_bodies)]
         self.bodies: list[Placed] = []
 
 
@@ -62,9 +59,8 @@ class World:
     def __init__(self, setup: Setup, records: np.ndarray) -> None:
         solver = setup.solver
         physx.set_scene_config(enable_tgs=solver.modern, enable_pcm=solver.modern)
-        physx.set_body_config(
-            solver.position_iterations, solver.velocity_iterations, _SLEEP_THRESHOLD
-        )
+        iterations = solver.position_iterations, solver.velocity_iterations
+        physx.set_body_config(*iterations, _SLEEP_THRESHOLD)
         physx.set_shape_config(solver.contact_offset)
         self._system = physx.PhysxCpuSystem()
         self._system.timestep = 1 / solver.physics_hz
@@ -105,15 +101,12 @@ class World:
             for entity in reversed(body.entities):
                 self._scene.remove_entity(entity)
         cell.bodies, fields = [], self._fields
-        arrays = fields["scale"][index].copy(), fields["pose"][index]
-        numbers = [
-            fields[name][index].tolist() for name in ("model", "density", "friction", "link")
-        ]
-        for material, scale, pose, model, density, friction, link in zip(
-            cell.materials, *arrays, *numbers, strict=True
-        ):
+        arrays = cell.materials, fields["scale"][index].copy(), fields["pose"][index]
+        numbers = [fields[n][index].tolist() for n in ("model", "density", "friction", "link")]
+        for row in zip(*arrays, *numbers, strict=True):
+            material, scale, pose, model, density, friction, link = row
             if model == ABSENT:
-                cell.bodies.append(Nothing())
+                cell.bodies.append(Placed())
                 continue
             material.static_friction = material.dynamic_friction = friction
             where = sapien.Pose(pose[:3] + cell.origin, pose[3:])
@@ -126,16 +119,14 @@ class World:
         self._fields["busy"].fill(_PID)
         list(map(_drive, self._joints, self._fields["targets"].ravel().tolist()))
         pushes = [
-            functools.partial(
-                body.component.add_force_torque, np.array(force, np.float32), _NO_TORQUE
-            )
+            (body.component.add_force_torque, np.array(force, np.float32))
             for cell, forces in zip(self._cells, self._fields["forces"].tolist(), strict=True)
             for body, force in zip(cell.bodies, forces, strict=True)
             if any(force)
         ]
         for _ in range(self._setup.solver.physics_hz // self._setup.control_hz):
-            for push in pushes:  # PhysX forgets a force after each substep.
-                push()
+            for push, force in pushes:  # PhysX forgets a force after each substep.
+                push(force, _NO_TORQUE)
             self._system.step()
         self._report()
         if self._setup.depth:

@@ -1,6 +1,6 @@
 """Tasks, as pure JAX functions of raw state and sensors, and the table of them."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from rma2_jax.errors import InputError
 from rma2_jax.settings import Fields, Flags, Settings, fields_of
@@ -21,22 +21,15 @@ class Entry(NamedTuple):
     digest: str = ""  # of its code, where that can be read
 
 
-_BUILT_IN: dict[str, type[Task]] = {
-    "pick": Pick,
-    "peg": Peg,
-    "faucet": Faucet,
-    "rearrange": Rearrange,
-}
+_BUILT_IN: dict[str, Any] = {"pick": Pick, "peg": Peg, "faucet": Faucet, "rearrange": Rearrange}
 TASKS = {name: Entry(task, name) for name, task in _BUILT_IN.items()}
 
 
 def lookup(name: str) -> Entry:
     """The task of that name."""
     if name not in TASKS:
-        raise InputError(
-            f"unknown --task={name}; choose from {', '.join(TASKS)}, or give the --task_file that "
-            "registers it"
-        )
+        others = "or give the --task_file that registers it"
+        raise InputError(f"unknown --task={name}; choose from {', '.join(TASKS)}, {others}")
     return TASKS[name]
 
 

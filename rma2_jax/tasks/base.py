@@ -10,11 +10,10 @@ import numpy as np
 from jax import Array
 
 from rma2_jax.assets import object_sets
-from rma2_jax.assets.model import Model
+from rma2_jax.assets.inventory import Model
 from rma2_jax.robots import DEFAULT_ROBOT
 from rma2_jax.robots.robot import Robot
-from rma2_jax.scene.episode import ABSENT, CONTROL_HZ, Bodies, Episode, Noise, RawState
-from rma2_jax.scene.sensors import Sensors
+from rma2_jax.scene.episode import ABSENT, CONTROL_HZ, Bodies, Episode, Noise, RawState, Sensors
 from rma2_jax.settings import Flags, Settings
 from rma2_jax.tasks import controller
 from rma2_jax.tasks.frames import Frame
@@ -55,6 +54,15 @@ class Physics(NamedTuple):
         """An episode with this disturbance, which `key` seeds, and this noise."""
         return Episode(jax.random.key_data(key), joints, bodies, self.disturbance, self.noise, goal)
 
+    def bodies(self, models: Array, densities: Array, poses: Array, link: Any = 0) -> Bodies:
+        """One body or K of them, with this scale and this friction."""
+        models, densities, poses = jnp.ravel(models), jnp.ravel(densities), jnp.atleast_2d(poses)
+        scales, frictions = (
+            jnp.full((len(poses), 3), self.scale),
+            jnp.full(len(poses), self.friction),
+        )
+        return Bodies(models, scales, densities, frictions, poses, jnp.full(len(poses), link, int))
+
 
 class Difficulty(NamedTuple):
     """How hard the goals of a task that `has_curriculum` are. The defaults are `--goals=fixed`."""
@@ -86,9 +94,6 @@ class Options(NamedTuple):
     settings: Any = None  # of the task's own class `Config`. None stands for its defaults.
     holdout: str = ""
     robot: Robot = DEFAULT_ROBOT
-
-
-DEFAULT_OPTIONS = Options()
 
 
 class Area(NamedTuple):
@@ -147,7 +152,7 @@ class Task(abc.ABC):
     has_curriculum = False  # Its goals follow `Assistance.difficulty`.
     robot = DEFAULT_ROBOT
 
-    def __init__(self, models: Sequence[Any], options: Options = DEFAULT_OPTIONS) -> None:
+    def __init__(self, models: Sequence[Any], options: Options = Options()) -> None:
         self.models, self.robot = models, options.robot
         self.config: Any = options.settings or self.Config()
 
@@ -205,12 +210,8 @@ class Task(abc.ABC):
     def masses(self, episode: Episode) -> Array:
         """The bodies' masses [K]. A fixed or absent one has none."""
         bodies, volumes = episode.bodies, jnp.array([m.geometry.volume for m in self.models])
-        return (
-            (bodies.model != ABSENT)
-            * bodies.density
-            * volumes[bodies.model]
-            * bodies.scale.prod(-1)
-        )
+        densities = (bodies.model != ABSENT) * bodies.density
+        return densities * volumes[bodies.model] * bodies.scale.prod(-1)
 
     def markers(self, episode: Episode) -> Markers:
         """By default a picture shows no goal."""

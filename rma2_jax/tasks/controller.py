@@ -126,9 +126,8 @@ def level_targets(
     tcp, travel = tcp_frame(joints, robot), robot.hand.finger.travel
     yaw, pitch = level_angles(tcp)
     position = tcp.position + frames.rotate(frames.yaw(yaw), _LEVEL_TRANSLATION * action[:3])
-    angles = jnp.clip(
-        jnp.array([yaw, _KEPT_PITCH * pitch]) + _LEVEL_ROTATION * action[3:5], *_LEVEL_LIMITS
-    )
+    turned = jnp.array([yaw, _KEPT_PITCH * pitch]) + _LEVEL_ROTATION * action[3:5]
+    angles = jnp.clip(turned, *_LEVEL_LIMITS)
     arm = inverse_kinematics(joints, level_frame(jnp.clip(position, low, high), *angles), 2, robot)
     squeezes = action[5] < jnp.where(joints[-2:].mean() < _SHUT * travel, 0.5, -0.1)
     return jnp.append(arm, jnp.full(2, jnp.where(squeezes, _SQUEEZE, _WIDE * travel)))

@@ -12,11 +12,10 @@ from jax import Array
 from rma2_jax.assets import object_sets
 from rma2_jax.assets.mechanism import Mechanism, MechanismModel
 from rma2_jax.robots.robot import Hand
-from rma2_jax.scene.episode import Bodies, Episode, RawState
-from rma2_jax.scene.sensors import Sensors
+from rma2_jax.scene.episode import Episode, RawState, Sensors
 from rma2_jax.settings import Flags
 from rma2_jax.tasks import base, frames, gripper, starts
-from rma2_jax.tasks.base import Assistance, Observation, Physics, falloff
+from rma2_jax.tasks.base import Assistance, Observation, Options, Physics, falloff
 from rma2_jax.tasks.frames import Frame
 
 _AHEAD = 0.56  # of the robot's base, which is closer than the other tasks' objects
@@ -47,21 +46,17 @@ def _handle(mechanism: Mechanism, link: int) -> Handle:
     pivot, points = joint.pivot - solid.origin, solid.surface_points(1000)
     leverage = np.linalg.norm(np.cross(points - pivot, axis), axis=1)
     rim = np.resize(points[leverage > 0.75 * leverage.max()], (_RIM_POINTS, 3))
-    lengths = mechanism.centre(link), pivot, points[:_SURFACE_POINTS], rim
-    angles = lower, lower + 0.9 * (upper - lower)
-    return Handle._make(
-        [link, *angles, axis, *(scale * x for x in lengths), scale**3 * solid.volume]
-    )
+    lengths = [scale * x for x in (mechanism.centre(link), pivot, points[:_SURFACE_POINTS], rim)]
+    target = lower + 0.9 * (upper - lower)
+    return Handle._make([link, lower, target, axis, *lengths, scale**3 * solid.volume])
 
 
 def _cloud(mechanism: Mechanism) -> np.ndarray:
     """Points all over a faucet, from its foot."""
     solids = [solid for solid in mechanism.solids if solid]
     points = [s.surface_points(_CLOUD_POINTS) + s.origin - mechanism.foot for s in solids]
-    moving = np.stack(points[1:] or points, 1).reshape(-1, 3)
-    return mechanism.scale * np.vstack(
-        [points[0][: _CLOUD_POINTS // 2], moving[: _CLOUD_POINTS // 2]]
-    )
+    moving, half = np.stack(points[1:] or points, 1).reshape(-1, 3), _CLOUD_POINTS // 2
+    return mechanism.scale * np.vstack([points[0][:half], moving[:half]])
 
 
 class _Aim(NamedTuple):
@@ -80,9 +75,8 @@ def _aim(handle: Handle, state: RawState, tcp: Frame) -> _Aim:
     tips = tcp.position + (state.joints[-2:] * jnp.array([1, -1]))[:, None] * tcp.axes[1]
     offsets = handle.rim - 0.012 * forward - frame.to_local(tips - frame.position)[:, None]
     finger, best = jnp.divmod(jnp.argmin(frames.dot(offsets, offsets)), len(forward))
-    return _Aim(
-        frame.to_world(offsets[finger, best]), frame.to_world(forward[best]), leverage[best]
-    )
+    offset, forward = frame.to_world(offsets[finger, best]), frame.to_world(forward[best])
+    return _Aim(offset, forward, leverage[best])
 
 
 def _near(
@@ -92,9 +86,8 @@ def _near(
     offset, turn, (opening, _, _) = 2 * draws[0] - 1, 2 * draws[1] - 1, draws[2]
     opening = jnp.clip(2 * opening - 0.5 + 2 * wide, 0.0, 1.0) * travel
     position = point + reach * offset + jnp.array([0, 0, 0.7 * reach])
-    rotation = frames.compose(
-        frames.quaternion(turn * jnp.array([0.25, 0.25, 0])), frames.yaw(1.5 * turn[2])
-    )
+    lean = frames.quaternion(turn * jnp.array([0.25, 0.25, 0]))
+    rotation = frames.compose(lean, frames.yaw(1.5 * turn[2]))
     tcp = Frame(position, frames.rotate(rotation, starts.TOP_DOWN))
     x, y, z = tcp.to_local(cloud - position).T
     fingers = (abs(x) < 0.018) & (abs(abs(y) - opening - 0.012) < 0.016) & (z < 0.016)
@@ -111,9 +104,7 @@ class Faucet(base.Task):
         "goal": "the angle to turn it by 1",
     }
 
-    def __init__(
-        self, models: Sequence[MechanismModel], options: base.Options = base.DEFAULT_OPTIONS
-    ) -> None:
+    def __init__(self, models: Sequence[MechanismModel], options: Options = Options()) -> None:
         super().__init__(models, options)
         paper = functools.partial(_paper_terms, self.robot.hand)
         self._terms: Any = {"shaped": _shaped_terms, "paper": paper}[options.reward]
@@ -162,12 +153,10 @@ class Faucet(base.Task):
             draws[2:].reshape(_TRIES, 3, 3),
             self.robot.hand.finger.travel,
         )
-        start = base.take(tries, jnp.argmax(tries.usable))
-        joints, _ = starts.begin(
-            self.robot, joint_key, self.robot.homes.retracted, 0.0, pose, start, kind < assist.share
-        )
-        body = Bodies(model, jnp.full(3, scale), density, physics.friction, pose, handle.link)
-        return physics.episode(seed, joints, jax.tree.map(lambda value: value[None], body), handle)
+        start, home = base.take(tries, jnp.argmax(tries.usable)), self.robot.homes.retracted
+        joints, _ = starts.begin(self.robot, joint_key, home, pose, start, kind < assist.share, 0.0)
+        body = physics.bodies(model, density, pose, handle.link)
+        return physics.episode(seed, joints, body, handle)
 
     def known_goal(self, episode: Episode) -> Array:
         """The angle to turn, but not which way."""
@@ -192,11 +181,8 @@ class Faucet(base.Task):
             "privileged": [
                 gripper.reach_features(biased, handle.surface),
                 *(biased.to_world(handle.axis), pivot, jnp.tanh(20 * pivot)),
-                *(
-                    gripper.offset_features(tcp, aim.offset),
-                    tcp.to_local(aim.forward),
-                    aim.leverage,
-                ),
+                gripper.offset_features(tcp, aim.offset),
+                *(tcp.to_local(aim.forward), aim.leverage),
                 *(jnp.tanh(20 * change), gripper.force_features(state)),
             ],
             "progress": [
@@ -220,10 +206,8 @@ class Faucet(base.Task):
         handle, foot = episode.goal, episode.bodies.pose[0]
         turn = frames.quaternion(handle.target * handle.axis)
         centre = handle.centre + handle.pivot - frames.rotate(turn, handle.pivot)
-        pose = jnp.append(
-            foot[:3] + frames.rotate(foot[3:], centre), frames.compose(foot[3:], turn)
-        )
-        return base.Markers(pose[None], jnp.zeros(1))
+        pose = foot[:3] + frames.rotate(foot[3:], centre), frames.compose(foot[3:], turn)
+        return base.Markers(jnp.hstack(pose)[None], jnp.zeros(1))
 
     def rewards(self, episode: Episode, state: RawState) -> dict[str, Array]:
         """Success pays 1, in place of the terms that lead to it."""

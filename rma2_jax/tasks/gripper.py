@@ -9,8 +9,7 @@ from jax import Array
 
 from rma2_jax.robots import DEFAULT_ROBOT
 from rma2_jax.robots.robot import Robot
-from rma2_jax.scene.episode import Episode, Noise, RawState
-from rma2_jax.scene.sensors import Sensors
+from rma2_jax.scene.episode import Episode, Noise, RawState, Sensors
 from rma2_jax.tasks import controller, frames
 from rma2_jax.tasks.frames import Frame
 

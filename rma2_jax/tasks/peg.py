@@ -10,12 +10,11 @@ from jax import Array
 
 from rma2_jax.assets import object_sets
 from rma2_jax.assets.generated import shapes
-from rma2_jax.assets.model import Model
-from rma2_jax.scene.episode import Bodies, Episode, RawState
-from rma2_jax.scene.sensors import Sensors
+from rma2_jax.assets.inventory import Model
+from rma2_jax.scene.episode import Bodies, Episode, RawState, Sensors
 from rma2_jax.settings import Flags
 from rma2_jax.tasks import base, frames, gripper, starts
-from rma2_jax.tasks.base import Assistance, Observation, Physics, choose, falloff
+from rma2_jax.tasks.base import Assistance, Observation, Options, Physics, choose, falloff
 from rma2_jax.tasks.frames import Frame
 
 CLEARANCE = 0.003
@@ -57,9 +56,8 @@ class _Fit(NamedTuple):
 def _fit(goal: Goal, pose: Array) -> _Fit:
     hole, peg = goal.hole, frames.from_pose(pose)
     centre, direction = hole.to_local(peg.position - hole.position), hole.to_local(peg.axes[0])
-    return _Fit(
-        centre, direction, centre + goal.half_length * direction, peg.axes[1, 2] * peg.axes[2, 2]
-    )
+    tip, roll = centre + goal.half_length * direction, peg.axes[1, 2] * peg.axes[2, 2]
+    return _Fit(centre, direction, tip, roll)
 
 
 def _off_axis(point: Array) -> Array:
@@ -92,9 +90,8 @@ def _held(goal: Goal, resting: Array, draws: Array, travel: float) -> starts.Sta
     out = jnp.maximum(gap, 0.0)
     lean = frames.quaternion(turn * (0.005 + out * jnp.array([0.4, 0.6, 3.0])))
     rotation = frames.compose(frames.yaw(goal.yaw), lean)
-    tip = goal.position + goal.hole.to_world(
-        jnp.append(-goal.half_length - gap, shift[:2] * (0.0015 + 0.6 * out))
-    )
+    in_hole = jnp.append(-goal.half_length - gap, shift[:2] * (0.0015 + 0.6 * out))
+    tip = goal.position + goal.hole.to_world(in_hole)
     tip = tip.at[2].max(goal.half_width + 0.2 * out)
     centre = tip - frames.rotate(rotation, jnp.array([goal.half_length, 0, 0]))
     pose = jnp.where(on_table < 0.2, resting, jnp.append(centre, rotation))
@@ -116,23 +113,16 @@ class Peg(base.Task):
         "tanh(15 p_yz) 2, the hole's height 1, the peg's half width 1",
     }
 
-    def __init__(
-        self, models: Sequence[Model], options: base.Options = base.DEFAULT_OPTIONS
-    ) -> None:
+    def __init__(self, models: Sequence[Model], options: Options = Options()) -> None:
         super().__init__(models, options)
         self._terms = {"shaped": _shaped_terms, "paper": _paper_terms}[options.reward]
 
     @classmethod
     def recipe(cls, chosen: Flags) -> dict[str, Any]:
         """Training ends on the close solver, so that the policy meets the jams of a test."""
-        return base.THREE_PHASES | {
-            "steps": 4_500_000,
-            "final_share": 0.12,
-            "curriculum_steps": 800_000,
-            "held_starts": 0.5,
-            "scattered_starts": 0.15,
-            "min_std": 0.12,
-        }
+        steps = {"steps": 4_500_000, "final_share": 0.12, "curriculum_steps": 800_000}
+        exploration = {"held_starts": 0.5, "scattered_starts": 0.15, "min_std": 0.12}
+        return base.THREE_PHASES | steps | exploration
 
     def sample(self, key: Array, model: Array, physics: Physics, assist: Assistance) -> Episode:
         """A layout in which the peg and the block overlap is drawn again."""
@@ -149,23 +139,17 @@ class Peg(base.Task):
         footprints = jnp.array([[length, width], [length, length]])
         peg, block = layouts[jnp.argmin(jax.vmap(_overlap, (0, None))(layouts, footprints))]
         pose = jnp.hstack([peg[:2], width, frames.yaw(peg[2])])
-        hole = jnp.append(block[:2], length) + frames.rotate(
-            frames.yaw(block[2]), jnp.append(0.0, offset)
-        )
+        off_centre = frames.rotate(frames.yaw(block[2]), jnp.append(0.0, offset))
+        hole = jnp.append(block[:2], length) + off_centre
         density, half_size = _DENSITY * physics.density, jnp.array([length, width, width])
         goal = Goal(hole, block[2], length, width, density * 8 * half_size.prod())
 
         home, travel = self.robot.homes.sideways, self.robot.hand.finger.travel
         missed = starts.scattered(self.robot, pose, half_size * _CORNERS, draws[2:5], np.pi / 2)
         before = goal.hole.to_local(missed.tcp.position - hole)[0] < -length - 0.12
-        start = choose(
-            kind < assist.held,
-            _held(goal, pose, draws[2:6], travel),
-            missed._replace(usable=before),
-        )
-        joints, pose = starts.begin(
-            self.robot, joint_key, home, travel, pose, start, kind < assist.share
-        )
+        held = _held(goal, pose, draws[2:6], travel)
+        start = choose(kind < assist.held, held, missed._replace(usable=before))
+        joints, pose = starts.begin(self.robot, joint_key, home, pose, start, kind < assist.share)
         walls, half_sizes = _walls(goal, offset)
         bodies = Bodies(
             model=jnp.full(5, model),
@@ -225,18 +209,14 @@ class Peg(base.Task):
         """The tip has gone in by the front, to within 1.5 cm of the hole's centre or beyond it."""
         goal, fit = episode.goal, _fit(episode.goal, state.body_poses[0])
         deep = (fit.tip[0] >= -_SHORTFALL) & (fit.tip[0] <= goal.half_length)
-        return (
-            deep
-            & (abs(fit.tip[1:]).max() <= goal.half_width + CLEARANCE)
-            & (fit.direction[0] > 0.9)
-        )
+        centred = abs(fit.tip[1:]).max() <= goal.half_width + CLEARANCE
+        return deep & centred & (fit.direction[0] > 0.9)
 
     def markers(self, episode: Episode) -> base.Markers:
         """The peg, with its tip at the hole's centre."""
         goal = episode.goal
-        pose = jnp.append(
-            goal.position - goal.half_length * goal.hole.axes[0], frames.yaw(goal.yaw)
-        )
+        position = goal.position - goal.half_length * goal.hole.axes[0]
+        pose = jnp.append(position, frames.yaw(goal.yaw))
         return base.Markers(episode.bodies.pose.at[0].set(pose), jnp.full(5, -1.0).at[0].set(0))
 
     def rewards(self, episode: Episode, state: RawState) -> dict[str, Array]:

@@ -8,13 +8,12 @@ import jax.numpy as jnp
 from jax import Array
 
 from rma2_jax.assets.generated.shapes import is_cube
-from rma2_jax.assets.grasps import Grasps, load_grasps
+from rma2_jax.assets.grasps import Grasps
 from rma2_jax.assets.model import ObjectModel
-from rma2_jax.scene.episode import Bodies, Episode, RawState
-from rma2_jax.scene.sensors import Sensors
+from rma2_jax.scene.episode import Episode, RawState, Sensors
 from rma2_jax.settings import Flags
 from rma2_jax.tasks import base, frames, gripper, starts
-from rma2_jax.tasks.base import Assistance, Observation, Physics, choose, falloff
+from rma2_jax.tasks.base import Assistance, Observation, Options, Physics, choose, falloff
 from rma2_jax.tasks.frames import Frame
 
 GOAL_RADIUS = 0.025
@@ -65,18 +64,6 @@ class Goal(NamedTuple):
     grasps: Grasps  # [G, ...]
 
 
-class _Shape(NamedTuple):
-    """One row of the table of models."""
-
-    density: Array
-    volume: Array
-    outline: Array
-    rest_quaternions: Array
-    rest_heights: Array
-    rest_tops: Array
-    grasps: Grasps
-
-
 class _Aim(NamedTuple):
     """The grasp that is easiest to reach from where the gripper is."""
 
@@ -104,20 +91,11 @@ class Pick(base.Playable):
         "goal": "offset(goal - TCP) 6",
     }
 
-    def __init__(
-        self, models: Sequence[ObjectModel], options: base.Options = base.DEFAULT_OPTIONS
-    ) -> None:
+    def __init__(self, models: Sequence[ObjectModel], options: Options = Options()) -> None:
         super().__init__(models, options)
         self._is_cube = is_cube(models)
         self._terms = {"shaped": self._shaped_terms, "paper": self._paper_terms}[options.reward]
-        self._shapes = base.stack(
-            [
-                _Shape._make(
-                    [m.density, *(getattr(m.geometry, f) for f in _Shape._fields[1:-1]), g]
-                )
-                for m, g in zip(models, load_grasps(models, self.robot.hand), strict=True)
-            ]
-        )
+        self._shapes = starts.shapes_of(models, self.robot)
 
     @classmethod
     def recipe(cls, chosen: Flags) -> dict[str, Any]:
@@ -147,22 +125,12 @@ class Pick(base.Playable):
             scale * shape.outline,
             starts.grasps_at(shape.grasps, scale),
         )
-        held = starts.held(
-            self.robot, position, shape.rest_quaternions[0], goal.grasps, goal.position, draws[2:5]
-        )
+        upright = shape.rest_quaternions[0]
+        held = starts.held(self.robot, position, upright, goal.grasps, goal.position, draws[2:5])
         nudged = starts.scattered(self.robot, pose.at[:2].multiply(1.8), goal.outline, draws[2:5])
         start = choose(kind < assist.held, held, nudged)
-        joints, pose = starts.begin(
-            self.robot,
-            joint_key,
-            home,
-            self.robot.hand.finger.travel,
-            pose,
-            start,
-            kind < assist.share,
-        )
-        body = Bodies(model, jnp.full(3, scale), density, physics.friction, pose, jnp.int32(0))
-        return physics.episode(seed, joints, jax.tree.map(lambda value: value[None], body), goal)
+        joints, pose = starts.begin(self.robot, joint_key, home, pose, start, kind < assist.share)
+        return physics.episode(seed, joints, physics.bodies(model, density, pose), goal)
 
     def _goal_position(self, start: Array, draws: Array) -> Array:
         half_area = jnp.array([0.1, 0.1] if self._is_cube else [0.15, 0.25])
@@ -189,25 +157,18 @@ class Pick(base.Playable):
         tcp, pose, goal = self.tcp(state), state.body_poses[0], episode.goal
         aim, grasping = _aim(tcp, pose, goal.grasps), gripper.is_grasping(state, 72)
         to_goal = frames.norm(goal.position - pose[:3])
-        return {
-            "privileged": _privileged(episode, state, tcp, aim, grasping),
-            "progress": jnp.hstack(
-                [
-                    falloff(10 * aim.distance),
-                    aim.angle,
-                    falloff(jnp.array([3, 10, 25]) * to_goal),
-                    self.success(episode, state),
-                    jnp.log(goal.mass),
-                    jnp.tanh(3 * tcp.to_local(state.body_velocities[0, :3])),
-                ]
-            ),
-        }
+        progress = [
+            *(falloff(10 * aim.distance), aim.angle, falloff(jnp.array([3, 10, 25]) * to_goal)),
+            *(self.success(episode, state), jnp.log(goal.mass)),
+            jnp.tanh(3 * tcp.to_local(state.body_velocities[0, :3])),
+        ]
+        hidden = _privileged(episode, state, tcp, aim, grasping)
+        return base.joined({"privileged": hidden, "progress": progress})
 
     def success(self, episode: Episode, state: RawState) -> Array:
         """The centre of mass is within 2.5 cm of the goal, and no arm joint exceeds 0.2 rad/s."""
-        return self.placed(episode, state)[0] & (
-            abs(state.joint_velocities[:-2]).max() <= STILL_SPEED
-        )
+        is_still = abs(state.joint_velocities[:-2]).max() <= STILL_SPEED
+        return self.placed(episode, state)[0] & is_still
 
     def placed(self, episode: Episode, state: RawState) -> Array:
         """Within 2.5 cm, at any orientation."""
@@ -263,7 +224,7 @@ class Pick(base.Playable):
         return {"reach": falloff(rate * to_object) / total, "grasp": grasp, "carry": carry}
 
 
-def _privileged(episode: Episode, state: RawState, tcp: Frame, aim: _Aim, grasping: Array) -> Array:
+def _privileged(episode: Episode, state: RawState, tcp: Frame, aim: _Aim, grasping: Array) -> Any:
     """Hidden quantities, in forms that an adapter can hope to infer.
 
     No camera can tell a symmetric object's rotation matrix, so the biased orientation enters only
@@ -271,22 +232,12 @@ def _privileged(episode: Episode, state: RawState, tcp: Frame, aim: _Aim, graspi
     """
     pose, goal = state.body_poses[0], episode.goal
     in_gripper = gripper.biased_frame(pose, episode.noise, tcp)
-    offset = tcp.to_local(pose[:3] - tcp.position) + in_gripper.to_world(
-        goal.grasps.centre[aim.grasp]
-    )
-    x, y, _ = in_gripper.to_world(goal.grasps.axis[aim.grasp])
-    return jnp.hstack(
-        [
-            gripper.reach_features(in_gripper, goal.outline),
-            offset,
-            jnp.tanh(30 * offset),
-            y * y - x * x,
-            2 * x * y,
-            jnp.tanh(8 * x * y),
-            goal.grasps.width[aim.grasp],
-            episode.bodies.friction,
-            grasping,
-            grasping * jnp.sqrt(goal.mass),
-            gripper.force_features(state),
-        ]
-    )
+    centre, axis, _, width, _ = base.take(goal.grasps, aim.grasp)
+    offset = tcp.to_local(pose[:3] - tcp.position) + in_gripper.to_world(centre)
+    x, y, _ = in_gripper.to_world(axis)
+    return [
+        gripper.reach_features(in_gripper, goal.outline),
+        *(offset, jnp.tanh(30 * offset), y * y - x * x, 2 * x * y, jnp.tanh(8 * x * y), width),
+        *(episode.bodies.friction, grasping, grasping * jnp.sqrt(goal.mass)),
+        gripper.force_features(state),
+    ]

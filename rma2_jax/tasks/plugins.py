@@ -24,9 +24,7 @@ def register_task(name: str, task: type[Task], defaults: dict[str, Any], common:
     any set of rigid objects.
     """
     if (name in TASKS and not TASKS[name].is_own) or not re.fullmatch(r"[A-Za-z]\w*", name):
-        raise InputError(
-            f"a task cannot be called {name!r}: take a new name, of letters and digits"
-        )
+        raise InputError(f"a task cannot be called {name!r}: take a new name of letters and digits")
     if not (isinstance(task, type) and issubclass(task, Task)):
         raise InputError(f"{task!r} is not a subclass of Task")
     if missing := sorted(task.__abstractmethods__):
@@ -85,9 +83,8 @@ def _imported(node: ast.AST, path: Path, folder: Path) -> list[Path]:
         folder = path.parents[node.level - 1] if node.level else folder
         prefix = node.module.split(".") if node.module else []
     names = [[*prefix, *alias.name.split(".")] for alias in node.names]
-    stems = [
-        folder.joinpath(*n[: i + 1]) for n in names if n[0] != "rma2_jax" for i in range(len(n))
-    ]
+    names = [name for name in names if name[0] != "rma2_jax"]
+    stems = [folder.joinpath(*name[: i + 1]) for name in names for i in range(len(name))]
     files = (file for stem in stems for file in (Path(f"{stem}.py"), stem / "__init__.py"))
     return [file for file in dict.fromkeys(files) if file.is_file()]
 
@@ -101,9 +98,8 @@ def load_task_file(path: Path) -> list[str]:
     try:
         runpy.run_path(str(path), run_name=path.stem)
     except Exception as error:
-        lines = [
-            f.lineno for f in traceback.extract_tb(error.__traceback__) if f.filename == str(path)
-        ]
+        calls = traceback.extract_tb(error.__traceback__)
+        lines = [call.lineno for call in calls if call.filename == str(path)]
         where = f"{path}, line {lines[-1]}" if lines else path
         raise InputError(f"{where}: {type(error).__name__}: {error}") from error
     if not (names := [name for name, entry in TASKS.items() if entry is not before.get(name)]):

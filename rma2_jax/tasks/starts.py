@@ -4,18 +4,19 @@ A held start teaches carrying before grasping is learned. A scattered start teac
 policy rarely misses, so without them it would never see the states that a miss leads to.
 """
 
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from rma2_jax.assets import grasps as grasp_search
-from rma2_jax.assets.grasps import Grasps
+from rma2_jax.assets.grasps import NUM_UPRIGHT, SCALES, Grasps, load_grasps
+from rma2_jax.assets.model import ObjectModel
 from rma2_jax.robots.robot import Robot
 from rma2_jax.tasks import controller, frames
-from rma2_jax.tasks.base import choose, take
+from rma2_jax.tasks.base import choose, stack, take
 from rma2_jax.tasks.frames import Frame
 
 TOP_DOWN: Any = np.diag([1.0, -1.0, -1.0]).astype(np.float32)
@@ -36,25 +37,40 @@ class Start(NamedTuple):
     usable: Array
 
 
+class Shape(NamedTuple):
+    """What a task needs of a rigid model to set it on the table, or in the fingers."""
+
+    density: Array
+    volume: Array
+    outline: Array
+    rest_quaternions: Array
+    rest_heights: Array
+    rest_tops: Array
+    grasps: Grasps
+
+
+def shapes_of(models: Sequence[ObjectModel], robot: Robot) -> Shape:
+    """The table with a row for each model."""
+    facts = (np.stack([getattr(m.geometry, f) for m in models]) for f in Shape._fields[1:-1])
+    densities, grasps = np.array([m.density for m in models]), load_grasps(models, robot.hand)
+    return Shape._make([densities, *facts, stack(grasps)])
+
+
 def begin(
-    robot: Robot, key: Array, home: Any, opening: float, pose: Array, start: Start, wanted: Array
+    robot: Robot, key: Array, home: Any, pose: Array, start: Start, wanted: Any, opened: float = 1
 ) -> tuple[Array, Array]:
     """The joints and the object's pose: `start` if it is wanted and can be had, else home."""
     arm = jnp.array(home) + 0.02 * jax.random.normal(key, (len(home),))
     moved = controller.inverse_kinematics(arm, start.tcp, 8, robot)
     reached = frames.norm(controller.tcp_frame(moved, robot).position - start.tcp.position) < 0.001
-    arm, fingers, pose = choose(
-        wanted & start.usable & reached,
-        (moved, start.opening, start.pose),
-        (arm, jnp.float32(opening), pose),
-    )
+    usual, special = [arm, opened * robot.hand.finger.travel, pose], [moved, *start[1:3]]
+    arm, fingers, pose = choose(wanted & start.usable & reached, special, cast(Any, usual))
     return jnp.append(arm, jnp.full(2, fingers)), pose
 
 
 def grasps_at(by_scale: Grasps, scale: Array) -> Grasps:
     """A model's grasps, from those that were found at the nearest scale."""
-    nearest = jnp.argmin(abs(jnp.array(grasp_search.SCALES) - scale))
-    grasps = take(by_scale, nearest)
+    grasps = take(by_scale, jnp.argmin(abs(jnp.array(SCALES) - scale)))
     return grasps._replace(centre=scale * grasps.centre, width=scale * grasps.width)
 
 
@@ -63,8 +79,7 @@ def held(
 ) -> Start:
     """The gripper at a grasp: half on the table at `position`, and half in the air near `goal`."""
     (which, turn, lifted), offset, (spread, flipped, _) = draws[:3]
-    index = (which * grasp_search.NUM_UPRIGHT).astype(int)
-    grasp = take(grasps, index)
+    grasp = take(grasps, (which * NUM_UPRIGHT).astype(int))
     axis, heading = frames.rotate(resting, grasp.axis), 2.4 * (turn - 0.5)
     facing = heading + jnp.where(flipped < 0.5, jnp.pi, -jnp.pi) / 2 - jnp.arctan2(axis[1], axis[0])
     rotation = frames.compose(frames.yaw(facing), resting)
@@ -82,9 +97,7 @@ def held(
     )
 
 
-def scattered(
-    robot: Robot, pose: Array, outline: Array, draws: Array, heading: float = 0.0
-) -> Start:
+def scattered(robot: Robot, pose: Array, outline: Array, draws: Array, heading: float = 0) -> Start:
     """The gripper low, tilted and turned away from `heading`, beside or just over the object."""
     offset, turn, (spread, opening, height) = 2 * draws[0] - 1, 2 * draws[1] - 1, draws[2]
     lean = frames.quaternion(turn * jnp.array([0.6, 0.6, 0.0]) * abs(offset[2]))
@@ -98,7 +111,5 @@ def scattered(
     low, high = pose[:3] + corners.min(0) - 0.008, pose[:3] + corners.max(0) + 0.008
     over = ((points > low) & (points < high))[:, :2].all(1)
     lift = (jnp.where(over, high[2], 0.003) - points[:, 2]).max() + 0.1 * height**2
-    tcp = tcp._replace(position=position.at[2].set(lift))
-    return Start(
-        tcp, jnp.minimum(1.5 * opening, 1.0) * robot.hand.finger.travel, pose, jnp.array(True)
-    )
+    opening = jnp.minimum(1.5 * opening, 1.0) * robot.hand.finger.travel
+    return Start(tcp._replace(position=position.at[2].set(lift)), opening, pose, jnp.array(True))

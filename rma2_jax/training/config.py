@@ -12,7 +12,7 @@ from rma2_jax.envs.config import EnvConfig
 from rma2_jax.errors import InputError
 from rma2_jax.goals.sources import GoalConfig
 from rma2_jax.learning.ppo import PpoConfig
-from rma2_jax.self_play.config import SelfPlayConfig
+from rma2_jax.self_play.game import SelfPlayConfig
 from rma2_jax.settings import EPISODES, SEEDS, Fields, Flags, Settings, checked, fields_of, setting
 from rma2_jax.tasks import TASKS, lookup, task_fields, task_settings
 from rma2_jax.training.phases import PhaseConfig
@@ -72,23 +72,15 @@ class Config:
 
     def __post_init__(self) -> None:
         env, goals, name = self.env, self.goals, self.agent.method
-        if env.env_id and (name, env.task, env.objects) != (
-            "dr",
-            EnvConfig.task,
-            EnvConfig.objects,
-        ):
-            raise InputError(
-                "--env_id trains plain PPO, and takes no --method, --task or --objects"
-            )
+        plain = "dr", EnvConfig.task, EnvConfig.objects
+        if env.env_id and (name, env.task, env.objects) != plain:
+            raise InputError("--env_id trains plain PPO: it takes no --method, --task or --objects")
         if self.ppo.discount == 1:  # Only Alice's turns always end.
             raise InputError("--discount must be below 1")
         if goals.goals == "curriculum" and not TASKS[env.task].build.has_curriculum:
             raise InputError("--goals=curriculum needs --task=rearrange")
-        if (
-            goals.goals == "self_play"
-            and "depth" in METHODS[name].actor
-            and self.self_play.abc_weight
-        ):
+        clones = goals.goals == "self_play" and self.self_play.abc_weight
+        if clones and "depth" in METHODS[name].actor:
             raise InputError(f"--method={name} needs --abc_weight=0: Alice's turns keep no images")
         curricula = {
             f"--method={name}": METHODS[name].adr,

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import math
+import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -83,9 +84,8 @@ class DataParallel:
                 return self._place([update(states[0], batches[0], seeds[0], progress)])
             states, batches = (jax.tree.map(lambda *x: jnp.stack(x), *t) for t in (states, batches))
             results = jax.vmap(update, (0, 0, 0, None))(states, batches, seeds, progress)
-            return self._place(
-                [jax.tree.map(lambda x, i=i: x[i], results) for i in range(len(seeds))]
-            )
+            each = [jax.tree.map(operator.itemgetter(i), results) for i in range(len(seeds))]
+            return self._place(each)
 
         return jax.jit(for_all)
 

@@ -9,11 +9,10 @@ from jax import Array
 from rma2_jax.agents.agent import Agent
 from rma2_jax.agents.state import TrainState
 from rma2_jax.agents.vocabulary import Vocabulary
-from rma2_jax.assets.model import Model
-from rma2_jax.goals.fixed import EpisodeSource, Stream
+from rma2_jax.assets.inventory import Model
+from rma2_jax.goals.fixed import Stream
 from rma2_jax.goals.sources import training_source
 from rma2_jax.learning import ppo, regression
-from rma2_jax.self_play.game import SelfPlay
 from rma2_jax.self_play.opponents import Opponents
 from rma2_jax.tasks import TASKS
 from rma2_jax.training import phases
@@ -56,15 +55,15 @@ class Experiment:
         kinds: list[type[phases.Phase]] = [phases.TeacherPhase]
         kinds += [phases.AdapterPhase] * bool(self.agent.method.adapter)
         kinds += [phases.TuningPhase] * self._tunes
-        parts = self._config.phases, self.env, self._ppo, self.agent, self.opponents, self.parallel
-        return [kind(*parts, self._source(seed, kind.stream), seed) for kind in kinds]
+        config, adr, gather = self._config, self.agent.method.adr, self.parallel.gather_rows
+        parts = config.phases, self.env, self._ppo, self.agent, self.opponents, self.parallel
 
-    def _source(self, seed: int, stream: Stream) -> EpisodeSource:
-        """Alice, if she plays, sets every phase's goals. Past players join only the first."""
-        first, own = stream == Stream.TEACHER, stream + len(Stream) * self.parallel.host
-        adr, gather = self.agent.method.adr, self.parallel.gather_rows
-        source = training_source(self._config.goals, self.env, seed, own, first, adr, gather)
-        if not self.opponents:
-            return source
-        rules = self.opponents.config.replace(**{} if first else {"past_opponents": 0})
-        return SelfPlay(self.opponents.task, source, rules)
+        def build(kind: type[phases.Phase]) -> phases.Phase:
+            first, own = (
+                kind.stream == Stream.TEACHER,
+                kind.stream + len(Stream) * self.parallel.host,
+            )
+            starts = training_source(config.goals, self.env, seed, own, first, adr, gather)
+            return kind(*parts, starts, seed)
+
+        return list(map(build, kinds))

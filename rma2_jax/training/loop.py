@@ -10,7 +10,7 @@ import dataclasses
 import time
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -27,6 +27,7 @@ from rma2_jax.training.phases import Phase
 from rma2_jax.training.simulation import Simulation
 
 _BAR = "{desc} {percentage:3.0f}%|{bar}| {n_fmt}/{total_fmt}{postfix}, {rate_fmt}, {remaining} left"
+_STYLE: Any = {"unit": " steps", "unit_scale": True, "bar_format": _BAR, "mininterval": 1}
 
 
 class Resources(NamedTuple):
@@ -85,37 +86,26 @@ class Loop:
             log.begin(name, run.progress)
         for i, (phase, run) in enumerate(zip(phases, self._runs, strict=True)):
             if step:
-                phase.source.state = run.progress.sources[name]
+                phase.starts.state = run.progress.sources[name]
             else:
                 self._runs[i] = run._replace(state=phase.start(run.state))
-        with tqdm(
-            desc=name,
-            total=total,
-            initial=step,
-            unit=" steps",
-            unit_scale=True,
-            bar_format=_BAR,
-            mininterval=1,
-            smoothing=0.1,
-            disable=self._parallel.host > 0,
-        ) as bar:
+        quiet = self._parallel.host > 0
+        with tqdm(None, name, total, initial=step, smoothing=0.1, disable=quiet, **_STYLE) as bar:
             begin = 0
             for until, solver in sorted(phases[0].solvers.items()):
                 if min(self._steps(name)) < until:
                     count = round((until - begin) / phases[0].config.checkpoint_steps)
                     with Simulation(phases, solver, self._resources.num_workers) as simulation:
                         for end in np.linspace(begin, until, max(count, 1) + 1)[1:]:
-                            self._interval(phases, simulation, end, bar)
+                            self._interval(simulation, end, bar)
                 begin = until
 
-    def _interval(
-        self, phases: Sequence[Phase], simulation: Simulation, end: float, bar: tqdm
-    ) -> None:
-        name = phases[0].name
+    def _interval(self, simulation: Simulation, end: float, bar: tqdm) -> None:
+        phases, name = simulation.phases, simulation.phases[0].name
         if min(self._steps(name)) >= end:
             return
         for phase, run in zip(phases, self._runs, strict=True):
-            phase.source.started = run.progress.episodes.get(name, 0)
+            phase.starts.started = run.progress.episodes.get(name, 0)
         while min(self._steps(name)) < end:
             rows = self._update(phases, simulation)
             for log, step, row in zip(self._logs, self._steps(name), rows, strict=False):
@@ -150,14 +140,14 @@ class Loop:
                 for jobs in zip(*offers, strict=True):
                     states = self._learn(jobs, states, shared, min(steps) / phases[0].steps, rows)
             taken = parallel.gather([rollout.steps for rollout in rollouts]).sum(0).tolist()
-            started = parallel.gather([phase.source.started for phase in phases]).max(0).tolist()
+            started = parallel.gather([phase.starts.started for phase in phases]).max(0).tolist()
 
         advanced = []
         for i, (run, row) in enumerate(zip(runs, rows, strict=True)):
             progress = copy.deepcopy(run.progress)
             progress.updates += 1
             progress.steps[name], progress.episodes[name] = steps[i] + taken[i], started[i]
-            progress.sources[name] = copy.deepcopy(phases[i].source.state)
+            progress.sources[name] = copy.deepcopy(phases[i].starts.state)
             advanced.append(run._replace(state=states[i], progress=progress))
             row |= {f"time/{stage}": seconds for stage, seconds in timer.seconds.items()}
             row["steps_per_second"] = taken[i] / timer.seconds["total"]
@@ -187,8 +177,7 @@ class Loop:
         """Writes each seed's checkpoint."""
         for run in self._runs:
             progress = dataclasses.replace(run.progress, wall_time=time.monotonic() - self._started)
-            now = dataclasses.replace(
-                run.identity, progress=progress, arrays=schema.flatten(run.state)
-            )
+            arrays = schema.flatten(run.state)
+            now = dataclasses.replace(run.identity, progress=progress, arrays=arrays)
             checkpoints.save(run.workdir, now, resumable)
         self._saved = self._runs[0].progress.updates

@@ -2,6 +2,7 @@
 
 import abc
 import dataclasses
+import functools
 import math
 from typing import Any, ClassVar, NamedTuple
 
@@ -15,9 +16,8 @@ from rma2_jax.agents.state import Metrics, TrainState, UpdateJob
 from rma2_jax.envs.advance import TimeStep
 from rma2_jax.envs.env import Env
 from rma2_jax.errors import InputError
-from rma2_jax.goals.fixed import EpisodeSource, Stream
-from rma2_jax.learning import ppo
-from rma2_jax.learning.regression import Regression, Replay
+from rma2_jax.goals.fixed import EpisodeSource, FixedGoals, Stream
+from rma2_jax.learning import ppo, regression
 from rma2_jax.rollout.actor import RolloutConfig
 from rma2_jax.rollout.collector import Rollout
 from rma2_jax.self_play.game import SelfPlay
@@ -79,7 +79,7 @@ class Phase(abc.ABC):
     agent: Agent
     opponents: Opponents | None
     parallel: DataParallel
-    source: EpisodeSource
+    starts: FixedGoals
     seed: int
     steps: int = dataclasses.field(init=False)
     length: int = dataclasses.field(init=False)  # of a rollout, for each environment
@@ -87,6 +87,15 @@ class Phase(abc.ABC):
 
     @abc.abstractmethod
     def __post_init__(self) -> None: ...
+
+    @functools.cached_property
+    def source(self) -> EpisodeSource:
+        """Alice, if she plays, sets every phase's goals. Past players join only the first."""
+        if not self.opponents:
+            return self.starts
+        past = self.opponents.config.past_opponents * (self.stream == Stream.TEACHER)
+        rules = self.opponents.config.replace(past_opponents=past)
+        return SelfPlay(self.opponents.task, self.starts, rules)
 
     @property
     def solvers(self) -> dict[int, str]:
@@ -115,15 +124,11 @@ class Phase(abc.ABC):
         """Some episodes are as long as a test's. Were all, hopeless ones would swamp the data."""
         return (self.env.horizon, *[self.config.episode_steps] * 3)
 
-    def _collect_for_ppo(
-        self, steps: int, latent: str, horizons: tuple[int, ...], keep: Any
-    ) -> None:
+    def _for_ppo(self, steps: int, latent: str, horizons: tuple[int, ...], keep: Any) -> None:
         """Turns of self-play fall out of step by themselves, and must not be cut short."""
         self.steps, self.length, others = steps, self.config.rollout_steps, self.opponents
-        successes = self.config.episode_successes
-        self.rollout = RolloutConfig(
-            latent, 1.0, horizons, successes, keep, not others, True, others
-        )
+        limits = horizons, self.config.episode_successes
+        self.rollout = RolloutConfig(latent, 1.0, *limits, keep, not others, True, others)
 
 
 class TeacherPhase(Phase):
@@ -132,7 +137,7 @@ class TeacherPhase(Phase):
     name, stream = "teacher", Stream.TEACHER
 
     def __post_init__(self) -> None:
-        self._collect_for_ppo(self.config.steps, "true", (self.config.episode_steps,), self._keep)
+        self._for_ppo(self.config.steps, "true", (self.config.episode_steps,), self._keep)
         if self.opponents and isinstance(self.source, SelfPlay):
             sizes = self.config.num_envs * self.length, self.parallel.share
             both = SelfPlayLearner(self.opponents, self.source, self.ppo, self.update, *sizes)
@@ -141,9 +146,8 @@ class TeacherPhase(Phase):
     @property
     def solvers(self) -> dict[int, str]:
         """It changes to the final solver for its last share."""
-        return super().solvers | {
-            round(self.steps * (1 - self.config.final_share)): self.config.solver
-        }
+        change = round(self.steps * (1 - self.config.final_share))
+        return super().solvers | {change: self.config.solver}
 
     @staticmethod
     def _keep(_: Weights, step: TimeStep, decision: Decision, __: Array) -> Any:
@@ -178,17 +182,15 @@ class AdapterPhase(Phase):
     name, stream = "adapter", Stream.ADAPTER
 
     def __post_init__(self) -> None:
-        config, horizons = self.config, self._mixed_horizons
-        self.steps = config.adapter_steps
+        config, self.steps = self.config, self.config.adapter_steps
         self.length = min(max(_ADAPTER_ROLLOUT // config.num_envs, 5), 25)
-        self.rollout = RolloutConfig(
-            "estimated", config.adapter_noise, horizons, 1, self._keep, opponents=self.opponents
-        )
+        acting = "estimated", config.adapter_noise, self._mixed_horizons
+        self.rollout = RolloutConfig(*acting, 1, self._keep, opponents=self.opponents)
         uses = config.adapter_reuse * config.num_envs * self.length
         self._calls = math.ceil(uses / _SAMPLES_PER_CALL)
         minibatches = math.ceil(uses / self._calls / _ADAPTER_MINIBATCH)
         self._shape = minibatches, self.parallel.share(_ADAPTER_MINIBATCH)
-        self._replay = Replay(_REPLAY_SAMPLES)
+        self._replay = regression.Replay(_REPLAY_SAMPLES)
 
     def reset(self) -> None:
         """The recent samples are too many to store."""
@@ -220,8 +222,9 @@ class AdapterPhase(Phase):
             return jnp.mean((self.agent.estimate(params, history, image) - z) ** 2)
 
         assert state.adapter
-        rate = self.config.adapter_learning_rate
-        adapter, mean = Regression(loss, (rate, rate / 20)).update(state.adapter, batch, progress)
+        first = self.config.adapter_learning_rate
+        rate = first + progress * (first / 20 - first)
+        adapter, mean = regression.update(loss, state.adapter, batch, rate)
         return state._replace(adapter=adapter), {"adapter/loss": mean}
 
 
@@ -240,10 +243,9 @@ class TuningPhase(Phase):
     name, stream, tuned = "tuning", Stream.TUNING, True
 
     def __post_init__(self) -> None:
-        self._collect_for_ppo(
-            self.config.tuning_steps, "estimated", self._mixed_horizons, self._keep
-        )
-        rate, usual = self.config.tuning_learning_rate, self.ppo.config
+        config, usual = self.config, self.ppo.config
+        self._for_ppo(config.tuning_steps, "estimated", self._mixed_horizons, self._keep)
+        rate = config.tuning_learning_rate
         own = {"learning_rate": rate, "final_learning_rate": rate / 10, "clip": usual.final_clip}
         self.ppo = dataclasses.replace(self.ppo, config=usual.replace(**own))
 

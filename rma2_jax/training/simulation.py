@@ -13,16 +13,14 @@ from rma2_jax.rollout.faults import retry
 from rma2_jax.rollout.timer import Timer
 from rma2_jax.training.phases import Phase
 
-_SPLIT_FROM = (
-    100  # With fewer environments, a second group costs more in actor steps than it hides.
-)
+_SPLIT_FROM = 100  # With fewer environments, a second group costs more than it hides.
 
 
 class Simulation:
     """`phases` has the same phase for each seed."""
 
     def __init__(self, phases: Sequence[Phase], solver: str, num_workers: int) -> None:
-        self._phases, first = phases, phases[0]
+        self.phases, first = phases, phases[0]
         self._actor, count = Actor(first.env, first.agent, first.rollout), first.parallel.num_envs
         # Both groups share one compiled step, so they must be of one size.
         self._each = each = 2 if count >= _SPLIT_FROM and count % 2 == 0 else 1
@@ -38,9 +36,9 @@ class Simulation:
         each, self._stale = self._each, False
         self._collectors = [
             Collector(self._simulator, self._actor, phase.source, range(i * each, (i + 1) * each))
-            for i, phase in enumerate(self._phases)
+            for i, phase in enumerate(self.phases)
         ]
-        for phase in self._phases:
+        for phase in self.phases:
             phase.source.reset()
 
     def reset(self) -> None:
@@ -50,14 +48,14 @@ class Simulation:
         scenes are built anew, and what was in flight is dropped.
         """
         self._stale = True
-        for phase in self._phases:
+        for phase in self.phases:
             phase.reset()
 
     def collect(
         self, weights: list[Weights], rngs: list[Generator], steps: list[int], timer: Timer
     ) -> list[Rollout]:
         """A rollout for each seed. After a fault, new workers get the same new episodes again."""
-        firsts, length = [phase.source.started for phase in self._phases], self._phases[0].length
+        firsts, length = [phase.starts.started for phase in self.phases], self.phases[0].length
 
         def attempt() -> list[Rollout]:
             if self._stale:
@@ -68,8 +66,8 @@ class Simulation:
 
         def reopen() -> None:
             self._simulator.close()
-            for phase, first in zip(self._phases, firsts, strict=True):
-                phase.source.started = first
+            for phase, first in zip(self.phases, firsts, strict=True):
+                phase.starts.started = first
             self._open()
 
         return retry(attempt, reopen, self._suspects)
@@ -77,7 +75,7 @@ class Simulation:
     def _suspects(self, error: WorkerError) -> str:
         """The episodes that the worker was busy with."""
         busy, names = self._simulator.busy(error.pid), self._actor.env.names
-        for phase, collector in zip(self._phases, self._collectors, strict=True):
+        for phase, collector in zip(self.phases, self._collectors, strict=True):
             for group in collector.groups:
                 if found := [
                     f"{group.numbers[i]} ({names[group.episodes.bodies.model[i, 0]]})"

@@ -14,8 +14,7 @@ import numpy as np
 
 from rma2_jax.agents.methods import METHODS
 from rma2_jax.agents.state import TrainState
-from rma2_jax.assets.inventory import Inventory
-from rma2_jax.assets.model import set_digest
+from rma2_jax.assets.inventory import Inventory, set_digest
 from rma2_jax.errors import InputError, extra
 from rma2_jax.evaluation import evaluator
 from rma2_jax.runs import checkpoints, records
@@ -30,21 +29,18 @@ from rma2_jax.training.loop import Loop, Resources, SeedRun
 
 MAX_SEEDS, MAX_ENVS = 64, 16_384
 Report = dict[str, Any]
-_ALL_CORES = Resources()
+Stored = Checkpoint | None
 
 
 def train(
-    workdir: Path,
-    config: Config,
-    resources: Resources = _ALL_CORES,
-    teacher: Checkpoint | None = None,
+    workdir: Path, config: Config, resources: Resources = Resources(), teacher: Stored = None
 ) -> Report | None:
     """Trains to the end, and on the first host returns the evaluation. `teacher` gives phase 1."""
     return _train({workdir: config}, resources, teacher).get(workdir)
 
 
 def train_seeds(
-    workdir: Path, config: Config, count: int, resources: Resources = _ALL_CORES
+    workdir: Path, config: Config, count: int, resources: Resources = Resources()
 ) -> dict[Path, Report]:
     """Trains `count` seeds from the settings' own upward, together, each in a folder `seedN`."""
     if count * config.phases.num_envs > MAX_ENVS:
@@ -54,7 +50,7 @@ def train_seeds(
 
 
 def _train(
-    configs: dict[Path, Config], resources: Resources, teacher: Checkpoint | None = None
+    configs: dict[Path, Config], resources: Resources, teacher: Stored = None
 ) -> dict[Path, Report]:
     started, writes = time.monotonic(), not jax.process_index()
     pool.worker_count(resources.num_workers)
@@ -67,10 +63,9 @@ def _train(
         origin = next(filter(None, (*resumed.values(), teacher)), None)
         for workdir, stored in resumed.items():
             # A setting that is newer than the run keeps what the run did, unless it is given.
-            config, implied = configs[workdir], origin.implied if origin else {}
-            configs[workdir] = config = config.replace(
-                **{k: implied[k] for k in implied.keys() - config.given}
-            )
+            given, implied = configs[workdir].given, origin.implied if origin else {}
+            kept = {name: implied[name] for name in implied.keys() - given}
+            configs[workdir] = config = configs[workdir].replace(**kept)
             workdirs.check_settings(workdir, config.flags, stored.settings if stored else None)
         resumed = _common_checkpoints(resumed)
         inventory = config.env.read_objects(digest=origin.objects_digest if origin else "")
@@ -78,9 +73,7 @@ def _train(
         for workdir, stored in resumed.items():
             _check_unchanged(workdir, stored, teacher, digest)
         experiment = Experiment(config, inventory.models)
-        runs = [
-            _seed_run(experiment, w, c, digest, resumed[w], teacher) for w, c in configs.items()
-        ]
+        runs = [_seed_run(experiment, w, configs[w], digest, resumed[w], teacher) for w in configs]
         if np.ptp(experiment.parallel.gather(runs[0].progress.updates)):
             raise InputError("the hosts see different checkpoints; they must share --workdir")
 
@@ -98,28 +91,23 @@ def _train(
         return {w: _evaluation(w, config, resources) for w in configs} if writes else {}
 
 
-def _check_unchanged(
-    workdir: Path, stored: Checkpoint | None, teacher: Checkpoint | None, digest: str
-) -> None:
+def _check_unchanged(workdir: Path, stored: Stored, teacher: Stored, digest: str) -> None:
     if not (origin := stored or teacher):
         return
     if origin.objects_digest != digest:
-        raise InputError(
-            f"the objects in {origin.settings['objects']} have changed since the run began"
-        )
+        objects = origin.settings["objects"]
+        raise InputError(f"the objects in {objects} have changed since the run began")
     if origin.task_changed:
         raise InputError(
             f"the code of the task {origin.settings['task']} has changed since the run began. "
             "Restore its --task_file, or start another --workdir, with --init to keep the teacher"
         )
-    names = [name for name in origin.arrays if name.startswith("teacher")]
-    if teacher and not all(
-        np.array_equal(origin.arrays[n], teacher.arrays.get(n, ())) for n in names
-    ):
+    own = {name: x for name, x in origin.arrays.items() if name.startswith("teacher")}
+    if teacher and not all(np.array_equal(x, teacher.arrays.get(n, ())) for n, x in own.items()):
         raise InputError(f"{workdir} holds a run with another teacher; choose another --workdir")
 
 
-def _announce(inventory: Inventory, origin: Checkpoint | None) -> None:
+def _announce(inventory: Inventory, origin: Stored) -> None:
     """Says what is about to be trained on."""
     print(inventory.summary(), file=sys.stderr)
     for doubt in inventory.doubts:
@@ -131,7 +119,7 @@ def _announce(inventory: Inventory, origin: Checkpoint | None) -> None:
         )
 
 
-def _common_checkpoints(newest: dict[Path, Checkpoint | None]) -> dict[Path, Checkpoint | None]:
+def _common_checkpoints(newest: dict[Path, Stored]) -> dict[Path, Stored]:
     """The newest that all seeds have. A stop between two of their saves leaves some ahead."""
     common = min(stored.progress.updates if stored else 0 for stored in newest.values())
     for workdir, stored in newest.items():
@@ -139,9 +127,7 @@ def _common_checkpoints(newest: dict[Path, Checkpoint | None]) -> dict[Path, Che
             newest[workdir] = older = checkpoints.load(workdir, resumable=True, until=common)
             is_evaluated = (workdir / records.EVAL_FILE).exists()
             if not older or older.progress.updates != common or is_evaluated:
-                raise InputError(
-                    f"{workdir} is further on than the other seeds; give them another --workdir"
-                )
+                raise InputError(f"{workdir} is further on than the other seeds; train it alone")
     return newest
 
 
@@ -150,8 +136,8 @@ def _seed_run(
     workdir: Path,
     config: Config,
     digest: str,
-    stored: Checkpoint | None,
-    teacher: Checkpoint | None,
+    stored: Stored,
+    teacher: Stored,
 ) -> SeedRun:
     if stored:
         state = stored.restore(jax.eval_shape(experiment.init, 0))
@@ -162,7 +148,7 @@ def _seed_run(
     return SeedRun(workdir, _first_state(experiment, config, teacher), progress, identity)
 
 
-def _first_state(experiment: Experiment, config: Config, teacher: Checkpoint | None) -> TrainState:
+def _first_state(experiment: Experiment, config: Config, teacher: Stored) -> TrainState:
     """Fresh, or with what phase 1 left in `teacher` or in the run that `--init` names."""
     fresh, init, task = experiment.init(config.run.seed), config.run.init, config.env.task
     state = fresh._replace(adapter=None, student=None)
@@ -187,15 +173,13 @@ def _evaluation(workdir: Path, config: Config, resources: Resources) -> Report:
 
 
 def adapt(
-    workdir: Path, teacher: Path, resources: Resources = _ALL_CORES, **changes: Any
+    workdir: Path, teacher: Path, resources: Resources = Resources(), **changes: Any
 ) -> Report | None:
     """The later phases alone, on another run's teacher and with its settings, but for `changes`."""
     checkpoint = checkpoints.require(teacher)
     theirs = checkpoint.settings["method"]
     if checkpoint.progress.steps.get("teacher", 0) < checkpoint.settings["steps"]:
-        raise InputError(
-            f"the teacher in {teacher} is not fully trained; resume it with rma2-train"
-        )
+        raise InputError(f"the teacher in {teacher} is not fully trained; resume it first")
     row = METHODS[theirs]._replace(adapter=())
     fitting = [name for name, m in METHODS.items() if m.adapter and m._replace(adapter=()) == row]
     if not fitting:

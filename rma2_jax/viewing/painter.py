@@ -14,6 +14,7 @@ from rma2_jax.tasks.base import Task
 from rma2_jax.viewing import parts
 from rma2_jax.viewing.parts import Part
 
+Size = tuple[int, int]
 _OVERSAMPLING = 2
 _OTHER_PIXELS = np.array([[0, 1, 1], [1, 0, 1]])[..., None]  # of a square, as rows and columns
 _VISIBLE_BITS = np.uint32(0xFFE0E0E0)  # Colours that agree in these need no smooth edge.
@@ -29,7 +30,7 @@ _CHUNK = 32  # Kinematics are compiled for so many states at a time.
 class _Camera:
     """It looks down on the table, from where all of `points` [N, 3] are in view."""
 
-    def __init__(self, points: np.ndarray, size: tuple[int, int]) -> None:
+    def __init__(self, points: np.ndarray, size: Size) -> None:
         right = np.cross([0, 0, 1], _BEHIND) / np.hypot(*_BEHIND[:2])
         self._axes = np.array([right, np.cross(right, _BEHIND), -_BEHIND])  # right, down, ahead
         self.size, self._focal = np.array(size), size[1] / 2 / _HALF_HEIGHT
@@ -59,9 +60,8 @@ class _Camera:
         for triangles in shown:  # Nor are any cast far from a group of triangles.
             local = self._axes @ (triangles.reshape(-1, 3) - self.position).T
             pixels = (local[:2] / np.maximum(local[2], 1e-3) * self._focal + half[:, None]) / 2
-            (left, top), (right, bottom) = np.clip(
-                [pixels.min(1), pixels.max(1) + 1], 0, half
-            ).astype(int)
+            box = np.clip([pixels.min(1), pixels.max(1) + 1], 0, half)
+            (left, top), (right, bottom) = box.astype(int)
             near[top:bottom, left:right] = True
         corners, looks = np.vstack(shown).reshape(-1, 3), np.append(looks, np.uint32(0))
         caster = RayCaster(corners, np.arange(len(corners)).reshape(-1, 3))
@@ -72,9 +72,8 @@ class _Camera:
         edges = (rough[:-1, :-1] != rough[1:, :-1]) | (rough[:-1, :-1] != rough[:-1, 1:])
         rows, columns = 2 * np.array(edges.nonzero())[:, None] + _OTHER_PIXELS
         seen = seen.repeat(2, 1).repeat(2, 0)
-        seen[rows, columns] = looks[caster.faces(self.position, self.rays[rows, columns])].reshape(
-            3, -1
-        )
+        faces = caster.faces(self.position, self.rays[rows, columns])
+        seen[rows, columns] = looks[faces].reshape(3, -1)
         return seen
 
     def shade(self, part: Part) -> np.ndarray:
@@ -117,11 +116,7 @@ class Painter:
         return np.concatenate([self._compiled_frames(chunk) for chunk in chunks])[: len(joints)]
 
     def paint(
-        self,
-        episode: Episode,
-        states: RawState,
-        size: tuple[int, int],
-        around: RawState | None = None,
+        self, episode: Episode, states: RawState, size: Size, around: RawState | None = None
     ) -> Iterator[Image.Image]:
         """A picture of each of `states` [T, ...]. In view are start, goal and `around`."""
         started, markers = episode.bodies, jax.device_get(self._markers(episode))
@@ -139,9 +134,8 @@ class Painter:
             veiled = np.flatnonzero(seen)
             veil = _GHOST * seen.reshape(-1, 1)[veiled].view(np.uint8)
 
-        for frames, joints, poses in zip(
-            self._frames(states.joints), states.joints, states.body_poses, strict=True
-        ):
+        rows = zip(self._frames(states.joints), states.joints, states.body_poses, strict=True)
+        for frames, joints, poses in rows:
             shown = [
                 *parts.robot(self._robot, frames[:-1], frames[-1], joints[-2:]),
                 *parts.bodies(self._models, started, poses),
@@ -155,8 +149,5 @@ class Painter:
             if ghosts:
                 flat = picture.reshape(-1, 1).view(np.uint8)
                 flat[veiled] = (1 - _GHOST) * flat[veiled] + veil
-            yield (
-                Image.frombuffer("RGBX", tuple(camera.size), picture)
-                .reduce(_OVERSAMPLING)
-                .convert("RGB")
-            )
+            large = Image.frombuffer("RGBX", tuple(camera.size), picture)
+            yield large.reduce(_OVERSAMPLING).convert("RGB")

@@ -43,16 +43,12 @@ def _hull(*points: np.ndarray) -> np.ndarray:
 
 def _sphere(count: int) -> np.ndarray:
     z, angle = np.linspace(-1, 1, count), np.arange(count) * np.pi * (3 - 5**0.5)
-    return np.column_stack(
-        [np.sqrt(1 - z**2) * np.cos(angle), np.sqrt(1 - z**2) * np.sin(angle), z]
-    )
+    radii = np.sqrt(1 - z**2)
+    return np.column_stack([radii * np.cos(angle), radii * np.sin(angle), z])
 
 
 def _drum(radius: float, low: float, high: float) -> np.ndarray:
-    angles = np.linspace(0, 2 * np.pi, 24, endpoint=False)
-    return _hull(
-        np.array([(radius * np.cos(a), radius * np.sin(a), z) for a in angles for z in (low, high)])
-    )
+    return _hull(shapes.lathe((radius, low), (radius, high), sides=24))
 
 
 def _box(box: Box) -> np.ndarray:

@@ -50,9 +50,8 @@ def render(workdir: Path, out: Path, flags: Flags, num_workers: int = 0) -> str:
     workdirs.check_output(out, *SUFFIXES)
     own = fields_of(VideoConfig)
     video = VideoConfig(**checked(own, {k: v for k, v in flags.items() if k in own}))
-    setup = EvalSetup(
-        workdir, {k: v for k, v in flags.items() if k not in own}, num_workers, video.self_play
-    )
+    others = {k: v for k, v in flags.items() if k not in own}
+    setup = EvalSetup(workdir, others, num_workers, video.self_play)
     rows = _choose(setup, video)
     task, tiles = setup.env.task, min(video.tiles, len(rows))
     scenes = [list(itertools.chain(*rows[i : i + tiles])) for i in range(0, len(rows), tiles)]
@@ -61,10 +60,9 @@ def render(workdir: Path, out: Path, flags: Flags, num_workers: int = 0) -> str:
     size, grid = (width, width * 3 // 4), (columns, math.ceil(len(scenes[0]) / columns))
     hold, painter = round(_HOLD_SECONDS * task.control_hz), Painter(task)
     lengths = [max(len(tile.turn.depth) for tile in scene) + hold for scene in scenes]
-    if out.suffix.lower() == ".gif" and sum(lengths) * math.prod(size + grid) > _GIF_PIXELS:
-        raise InputError(
-            f"{sum(lengths):,} frames of this size are too many for a GIF; write an MP4"
-        )
+    total, is_gif = sum(lengths), out.suffix.lower() == ".gif"
+    if is_gif and total * math.prod(size + grid) > _GIF_PIXELS:
+        raise InputError(f"{total:,} frames of this size are too many for a GIF; write an MP4")
 
     def frames() -> Iterator[Image.Image]:
         for scene, length in zip(scenes, lengths, strict=True):
@@ -72,14 +70,10 @@ def render(workdir: Path, out: Path, flags: Flags, num_workers: int = 0) -> str:
             for pictures in itertools.islice(zip(*plays, strict=True), length):
                 yield _tiled(pictures, grid)
 
-    shown = tqdm(
-        frames(), "drawing", sum(lengths), leave=False, unit="frame", mininterval=1, delay=1
-    )
+    shown = tqdm(frames(), "drawing", total, leave=False, unit="frame", mininterval=1, delay=1)
     with workdirs.replacing(out) as partial:
-        (_write_gif if out.suffix.lower() == ".gif" else _write_mp4)(
-            partial, iter(shown), task.control_hz
-        )
-    solved, seconds = sum(row[-1].turn.success for row in rows), sum(lengths) / task.control_hz
+        (_write_gif if is_gif else _write_mp4)(partial, iter(shown), task.control_hz)
+    solved, seconds = sum(row[-1].turn.success for row in rows), total / task.control_hz
     return f"{out}: {seconds:.1f} s of {len(rows)} episodes, of which {solved} succeed"
 
 
@@ -90,9 +84,7 @@ def _choose(setup: EvalSetup, video: VideoConfig) -> list[list[_Tile]]:
     if video.self_play:
         rows = (_pair(*game) for game in itertools.islice(recording.games(setup, count), count))
     else:
-        rows = (
-            [_tile(turn, f"{turn.number}: {turn.name}")] for turn in recording.record(setup, count)
-        )
+        rows = ([_tile(t, f"{t.number}: {t.name}")] for t in recording.record(setup, count))
     wanted = (row for row in rows if not (video.failures and row[-1].turn.success))
     if not (chosen := list(itertools.islice(wanted, video.episodes))):
         raise InputError(f"none of {count:,} episodes failed; raise --search")
@@ -100,9 +92,8 @@ def _choose(setup: EvalSetup, video: VideoConfig) -> list[list[_Tile]]:
 
 
 def _tile(turn: Recording, title: str) -> _Tile:
-    return _Tile(
-        turn, title, ("success", _GREEN) if turn.success else ("failure", _RED), turn.state
-    )
+    outcome = ("success", _GREEN) if turn.success else ("failure", _RED)
+    return _Tile(turn, title, outcome, turn.state)
 
 
 def _pair(alice: Recording, bob: Recording) -> list[_Tile]:
@@ -118,9 +109,8 @@ def _play(painter: Painter, tile: _Tile, size: tuple[int, int], rate: int) -> It
     font, gap, side = ImageFont.load_default(max(height // 20, 9)), height // 40, height // 4
     for step, picture in enumerate(painter.paint(turn.episode, turn.state, size, tile.around)):
         nearness = np.interp(np.log(turn.depth[step]), np.log(_DEPTH_RANGE), (255, 0))
-        inset = Image.fromarray(nearness.astype(np.uint8)).resize(
-            (side, side), Image.Resampling.NEAREST
-        )
+        image = Image.fromarray(nearness.astype(np.uint8))
+        inset = image.resize((side, side), Image.Resampling.NEAREST)
         picture.paste(inset, (width - side - gap, height - side - gap))
         draw = ImageDraw.Draw(picture)
         draw.text((gap, height - gap), f"{tile.title[:40]}   {step / rate:.1f} s", _INK, font, "ld")
@@ -138,10 +128,8 @@ def _tiled(pictures: Sequence[Image.Image], grid: tuple[int, int]) -> Image.Imag
     whole = Image.new("RGB", (columns * width, rows * height), "white")
     for i, picture in enumerate(pictures):
         edge = (i % columns > 0, i >= columns)  # A white line parts the tiles.
-        whole.paste(
-            picture.crop((*edge, width, height)),
-            (i % columns * width + edge[0], i // columns * height + edge[1]),
-        )
+        corner = i % columns * width + edge[0], i // columns * height + edge[1]
+        whole.paste(picture.crop((*edge, width, height)), corner)
     return whole
 
 

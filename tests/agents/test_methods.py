@@ -19,9 +19,7 @@ def acting(models, method):
 
     def act(groups, latent):
         history = np.zeros((3, *experiment.agent.history_shape(groups)))
-        return experiment.agent.act(
-            weights, groups, history, np.zeros((3, 7)), jax.random.key(0), latent, 0.0
-        ).output
+        return experiment.agent.act(weights, groups, history, np.zeros((3, 7)), latent)[2].mean
 
     return observation, jax.jit(act, static_argnums=1)
 

@@ -299,8 +299,8 @@ def test_real_egad_keeps_its_pieces(real_data, tmp_path, monkeypatch):
 
 def test_two_processes_fill_one_cache_at_once(empty_cache):
     script = (
-        "from rma2_jax.assets import model, object_sets as s; print(flush=True); input()\n"
-        "models = s.FAUCETS.read('faucets', held_out=True).models; print(model.set_digest(models))"
+        "from rma2_jax.assets import inventory, object_sets as s; print(flush=True); input()\n"
+        "print(inventory.set_digest(s.FAUCETS.read('faucets', held_out=True).models))"
     )
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     both = [subprocess.Popen([sys.executable, "-c", script], **pipes) for _ in range(2)]

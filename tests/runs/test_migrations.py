@@ -15,7 +15,7 @@ from conftest import TINY, rows, snapshot
 from orbax.checkpoint import v1 as ocp
 
 import rma2_jax
-from rma2_jax.assets.model import set_digest
+from rma2_jax.assets.inventory import set_digest
 from rma2_jax.assets.object_sets import FAUCETS, RIGID
 from rma2_jax.bin import evaluate, train
 from rma2_jax.runs import checkpoints, migrations, records

@@ -16,8 +16,7 @@ from rma2_jax.learning.distributions import Categorical
 from rma2_jax.runs import checkpoints
 from rma2_jax.scene.episode import state_width, unpack_state
 from rma2_jax.self_play import cloning, referee
-from rma2_jax.self_play.config import SelfPlayConfig
-from rma2_jax.self_play.game import Moves, Player, SelfPlay
+from rma2_jax.self_play.game import Moves, Player, SelfPlay, SelfPlayConfig
 from rma2_jax.self_play.opponents import OpponentPool
 from rma2_jax.tasks.base import Options
 from rma2_jax.tasks.rearrange.task import Rearrange, RearrangeConfig
@@ -103,12 +102,12 @@ def test_bob_sits_out_after_a_failure_and_alice_goes_on(task, sampler, shows_all
     batches = [play(game, 1, 0.05, bool(solved))[0] for solved in results]
     assert "".join(Player(b.turn.player[0]).name[0] for b in batches) == "ABABAAA"
     steps = [round(float(b.bodies.pose[0, 0, 2] - REST) / 0.05) for b in batches]
-    assert steps == [0, 0, 1, 1, 2, 3, 4] and game.started == 1
+    assert steps == [0, 0, 1, 1, 2, 3, 4] and game._starts.started == 1
     assert [turn.reward for turn in game.turns] == [1, 6, 6, 6, 6]
     goals = [d.episode.goal.targets.poses[0, 2] for d in game.demonstrations]
     assert goals == pytest.approx(REST + 0.05 * np.array(shown))
     assert game.turns[0].outputs.ravel().tolist() == [0, 1, 2]
-    assert play(game, 1, 0.05, False)[0].turn.player == Player.ALICE and game.started == 2
+    assert play(game, 1, 0.05, False)[0].turn.player == Player.ALICE and game._starts.started == 2
 
 
 def test_an_invalid_goal_or_the_last_one_ends_the_game(task, sampler):
@@ -116,7 +115,7 @@ def test_an_invalid_goal_or_the_last_one_ends_the_game(task, sampler):
     assert play(game, 3, 0.01, False)[1]["self_play/valid_goals"] == 0
     assert [turn.reward for turn in game.turns] == [0] * 3 and not game.demonstrations
     metrics = [play(game, 3, 0.1, True)[1] for _ in range(3)]
-    assert game.started == 9 and metrics[1]["self_play/bob_success"] == 1
+    assert game._starts.started == 9 and metrics[1]["self_play/bob_success"] == 1
     assert (metrics[0]["self_play/lifted"], metrics[0]["self_play/pushed"]) == (1, 0)
 
 

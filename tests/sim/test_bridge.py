@@ -1,4 +1,5 @@
 import builtins
+import dataclasses
 import io
 import os
 import signal
@@ -14,6 +15,7 @@ from conftest import HOME, advance, episodes, open_env, start
 from rma2_jax.errors import WorkerError
 from rma2_jax.scene.episode import unpack_state
 from rma2_jax.sim import pool
+from rma2_jax.sim.protocol import SOLVERS
 
 
 def test_worker_count_follows_the_usable_cores(cube):
@@ -135,7 +137,8 @@ def test_killing_the_trainer_leaves_no_worker_and_no_memory():
 
 def test_memory_is_flat_over_100_000_object_swaps(cube, shapes):
     models, rng = [*cube, *shapes[:24]], np.random.default_rng(0)
-    with open_env(models, 50, "fast", num_workers=2) as env:
+    one_substep = dataclasses.replace(SOLVERS["fast"], physics_hz=20)
+    with open_env(models, 50, one_substep, num_workers=2) as env:
 
         def memory_after(swaps):
             for _ in range(swaps // 50):

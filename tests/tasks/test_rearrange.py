@@ -6,7 +6,8 @@ import pytest
 from conftest import HOME, advance, drawn, experiment_for, first, open_env, start
 from scipy.spatial.transform import Rotation
 
-from rma2_jax.assets.generated.arrangements import ARRANGEMENTS, Symmetry, load_arrangement
+from rma2_jax.assets.generated import arrangements
+from rma2_jax.assets.generated.arrangements import ARRANGEMENTS, Symmetry
 from rma2_jax.assets.object_sets import BLOCKS
 from rma2_jax.goals.fixed import make_sampler
 from rma2_jax.scene.episode import ABSENT, unpack_state
@@ -147,7 +148,7 @@ def test_up_to_eight_objects_of_any_set_start_at_rest(shapes):
 def test_an_arrangement_stands_by_itself(name):
     """Its pieces neither overlap nor topple, so that it can be solved."""
     count = ARRANGEMENTS[name].counts[-1]
-    models = load_arrangement(name, count)
+    models = arrangements.load(name, count)
     task, batch = draw(models, count, 4, name)
     goals = batch.goal.targets
     assert task.area.holds(goals.poses[..., :3]).all()

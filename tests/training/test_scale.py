@@ -35,7 +35,7 @@ def test_four_devices_give_the_update_of_one_and_a_checkpoint_moves_between_them
         flags = f"--xla_force_host_platform_device_count=4 --xla_dump_to={tmp_path / 'programs'}"
         flags += " --xla_dump_hlo_module_re=jit_for_all --xla_dump_hlo_as_text "
         flags += os.environ["XLA_FLAGS"]
-        environment = os.environ | {"XLA_FLAGS": flags, "JAX_ENABLE_COMPILATION_CACHE": "false"}
+        environment = os.environ | {"XLA_FLAGS": flags}
         subprocess.run(
             command("train", f"--workdir={tmp_path / name}", *ONE_UPDATE),
             env=environment,

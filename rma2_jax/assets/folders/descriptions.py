@@ -1,13 +1,11 @@
 """Works out what some mesh files are to each other: parts, repeats, convex pieces or clutter."""
 
-import collections
 import dataclasses
 import functools
 import itertools
 import re
 from collections.abc import Callable, Hashable, Sequence
 from pathlib import Path
-from typing import TypeVar
 
 import numpy as np
 import trimesh
@@ -15,6 +13,7 @@ from scipy.spatial import ConvexHull
 from trimesh.graph import connected_component_labels
 
 from rma2_jax.assets.folders.readings import Fit, Reading
+from rma2_jax.assets.folders.walking import grouped
 from rma2_jax.assets.meshes import gltf, shells
 from rma2_jax.assets.meshes.decompose import given_pieces
 from rma2_jax.assets.meshes.files import FRAGMENT, PointCloudError, is_flat, read_mesh
@@ -26,7 +25,6 @@ from rma2_jax.errors import InputError
 _SAME, _ALIKE = 0.04, 0.25
 _DIRECTIONS = trimesh.creation.icosphere(2).vertices
 Meshes = dict[Path, trimesh.Trimesh]
-_Item = TypeVar("_Item")
 
 
 @dataclasses.dataclass(eq=False)
@@ -104,9 +102,7 @@ def _reach(points: np.ndarray) -> np.ndarray:
 def _misfit(one: Description, other: Description) -> float:
     """The largest gap between two outlines, as a share of the wider one's width."""
     reaches = [np.max([part.reach for part in parts], 0) for parts in (one, other)]
-    width = max(
-        np.ptp(np.vstack([p.points for p in parts]), axis=0).max() for parts in (one, other)
-    )
+    width = max(np.ptp(np.vstack([p.points for p in d]), axis=0).max() for d in (one, other))
     return float(abs(reaches[0] - reaches[1]).max() / width) if width else 0.0
 
 
@@ -126,7 +122,7 @@ def _undo_needless_turn(meshes: Meshes) -> bool:
 def _sewn(meshes: Meshes) -> list[_Part]:
     """Files of one folder and format are one surface if their open edges meet from either side."""
     parts = []
-    for paths in _grouped(list(meshes), lambda path: (path.parent, path.suffix.lower())):
+    for paths in grouped(meshes, lambda path: (path.parent, path.suffix.lower())).values():
         if len(paths) == 1:
             parts.append(_Part({paths[0]: meshes[paths[0]]}))
             continue
@@ -137,15 +133,9 @@ def _sewn(meshes: Meshes) -> list[_Part]:
                 links.append((i, owners.get((end, start), i)))
                 owners[start, end] = i
         labels = dict(zip(paths, connected_component_labels(links, len(paths)), strict=True))
-        parts += [_Part({p: meshes[p] for p in same}) for same in _grouped(paths, labels.get)]
+        surfaces = grouped(paths, labels.get).values()
+        parts += [_Part({path: meshes[path] for path in same}) for same in surfaces]
     return parts
-
-
-def _grouped(items: list[_Item], key: Callable[[_Item], Hashable]) -> list[list[_Item]]:
-    groups = collections.defaultdict(list)
-    for item in items:
-        groups[key(item)].append(item)
-    return list(groups.values())
 
 
 _DIVISIONS: tuple[Callable[[_Part], Hashable], ...] = (
@@ -164,12 +154,10 @@ def _descriptions(parts: Description) -> list[Description]:
     if all(is_whole([part]) for part in parts):
         return [[part] for part in parts]
     for key in _DIVISIONS:
-        wholes = [group for group in _grouped(parts, key) if is_whole(group)]
+        wholes = [group for group in grouped(parts, key).values() if is_whole(group)]
         rest = [part for part in parts if not any(part in group for group in wholes)]
         if len(wholes) + bool(rest) > 1 and (not rest or is_whole(rest)):
-            return [
-                found for group in filter(None, (*wholes, rest)) for found in _descriptions(group)
-            ]
+            return [found for group in (*wholes, rest) if group for found in _descriptions(group)]
     kept: Description = []  # A single part may have been saved again in another format too.
     for part in parts:
         others = (other for other in kept if other.path.suffix != part.path.suffix)
@@ -201,9 +189,7 @@ def _are_twins(drawings: list[Description]) -> bool:
 def _fit(parts: Description) -> Fit:
     if len(parts) == 1:
         return Fit.ONE
-    low, high = np.array([(part.points.min(0), part.points.max(0)) for part in parts]).swapaxes(
-        0, 1
-    )
+    low, high = np.stack([(part.points.min(0), part.points.max(0)) for part in parts], 1)
     width = (high.max(0) - low.min(0)).max()
     gaps = np.maximum(low[:, None] - high, low - high[:, None]).max(-1)
     if connected_component_labels(np.argwhere(gaps < _SAME * width), len(parts)).any():
@@ -221,9 +207,7 @@ def _fit(parts: Description) -> Fit:
         shared += hull.volume * np.mean(np.any([(probes @ p.T).max(1) < 0 for p in planes], 0))
         planes.append(ConvexHull(hull.vertices).equations)
     shared /= sum(hull.volume for hull in hulls[1:])
-    is_centred = any(
-        np.ptp(x[:, :2], axis=0).max() < _SAME * width for x in ((low + high) / 2, low)
-    )
+    is_centred = any(np.ptp(x[:, :2], 0).max() < _SAME * width for x in ((low + high) / 2, low))
     if shared > 0.45:
         return Fit.CENTRED if is_centred else Fit.TANGLED
     return Fit.CROSSING if shared > 0.02 else Fit.ABUTTING

@@ -61,9 +61,8 @@ def fetch(name: str) -> Path:
         try:
             _unpack(download, Path(scratch), name).replace(folder)
         except (OSError, ValueError, http.client.HTTPException, zipfile.BadZipFile) as error:
-            raise InputError(
-                f"could not download {name} from {download.url}: {error}. {by_hand}"
-            ) from error
+            failure = f"could not download {name} from {download.url}: {error}"
+            raise InputError(f"{failure}. {by_hand}") from error
     return folder
 
 

@@ -30,12 +30,9 @@ class Entry(NamedTuple):
 
     def apply(self, source: Source) -> Source:
         """The source with these values. They come before any that its own files give."""
-        return dataclasses.replace(
-            source,
-            scale=source.scale * self.scale,
-            density=self.density or source.density,
-            mass=self.mass or (None if self.density else source.mass),
-        )
+        scale, density = source.scale * self.scale, self.density or source.density
+        mass = self.mass or (None if self.density else source.mass)
+        return dataclasses.replace(source, scale=scale, density=density, mass=mass)
 
 
 def maniskill_index(folder: Path) -> Path | None:

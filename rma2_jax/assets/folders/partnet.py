@@ -37,9 +37,7 @@ def _switches(model: Path) -> set[str]:
     if (listed := model / "semantics.txt").exists():
         rows = [line.split() for line in read_bytes(listed).decode("utf-8-sig").splitlines()]
     else:
-        indexes = [
-            json.loads(read_bytes(p)) for p in sorted(model.parent.glob("info_faucet*.json"))
-        ]
+        indexes = map(json.loads, map(read_bytes, sorted(model.parent.glob("info_faucet*.json"))))
         rows = [row for index in indexes for row in index.get(model.name, {}).get("semantics", [])]
     return {row[0] for row in rows if row[-1:] == ["switch"]}
 
@@ -52,9 +50,8 @@ def _joint(element: Element, parent: int, frame: np.ndarray, is_switch: bool) ->
     if kind not in (*_HINGES, "prismatic"):
         raise ValueError(f"joint {element.get('name')} is of type {kind}")
     if kind != "continuous":
-        low, high = (
-            urdf.numbers(element.find("limit"), end, "0").item() for end in ("lower", "upper")
-        )
+        limit = element.find("limit")
+        low, high = (urdf.numbers(limit, end, "0").item() for end in ("lower", "upper"))
         limits = min(low, high), max(low, high)
         if low == high:
             return None
@@ -79,13 +76,10 @@ def _read(path: Path, name: str) -> Design:
             owners.append(len(joints) if joint else owners[link.parent])
             members[owners[-1]].append(link)
         solids = [urdf.source_of(rigid, path) for rigid in members]
-        handles = [
-            solid for joint, solid in zip(joints, solids[1:], strict=True) if joint.is_handle
-        ]
+        handles = [s for joint, s in zip(joints, solids[1:], strict=True) if joint.is_handle]
         if not handles:
-            raise InputError(
-                f"{path.parent} has no handle: no hinged link has the role switch in semantics.txt"
-            )
+            why = "no hinged link has the role switch in semantics.txt"
+            raise InputError(f"{path.parent} has no handle: {why}")
         if not all(handles):
             raise ValueError("a handle has no mesh")
     solids = [solid and dataclasses.replace(solid, name=name, is_link=True) for solid in solids]

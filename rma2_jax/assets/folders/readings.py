@@ -57,9 +57,8 @@ class Reader:
     def read(self, files: Sequence[Path], folder: Path, marks: bool = True) -> Reading:
         """With `marks`, paths within `folder` may mark files as shapes for collisions."""
         marked = [path for path in files if marks and naming.is_collision(path, folder)]
-        key = [
-            (str(p.relative_to(folder)), p in marked, Source("", "", [p]).digest()) for p in files
-        ]
+        digests = {file: Source("", "", [file]).digest() for file in files}
+        key = [(str(file.relative_to(folder)), file in marked, digests[file]) for file in files]
         path = geometry_folder() / f"{hashlib.sha256(json.dumps(key).encode()).hexdigest()}.json"
         if not (path in self._new or path.exists()):
             from rma2_jax.assets.folders import descriptions  # A warm cache needs no mesh library.
@@ -67,9 +66,8 @@ class Reader:
             drawn, pieces, skipped, *rest = descriptions.compare(files, marked)
             numbers = [[files.index(file) for file in some] for some in (drawn, pieces)]
             self._new[path] = json.dumps([*numbers, [skipped.get(file) for file in files], *rest])
-        *numbers, reasons, z_up, fit, is_convex = json.loads(
-            self._new.get(path) or path.read_text()
-        )
+        text = self._new.get(path) or path.read_text()
+        *numbers, reasons, z_up, fit, is_convex = json.loads(text)
         drawn, pieces = ([files[number] for number in some] for some in numbers)
         skipped = {file: reason for file, reason in zip(files, reasons, strict=True) if reason}
         return Reading(drawn, pieces, skipped, z_up, Fit(fit), is_convex)

@@ -10,7 +10,8 @@ from pathlib import Path
 
 from rma2_jax.assets.folders import indexes, naming
 from rma2_jax.assets.folders.readings import Reader
-from rma2_jax.assets.model import ObjectModel, set_digest_of
+from rma2_jax.assets.inventory import set_digest_of
+from rma2_jax.assets.model import ObjectModel
 from rma2_jax.assets.sources import Source, load_models
 from rma2_jax.errors import InputError
 

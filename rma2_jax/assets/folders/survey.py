@@ -7,7 +7,7 @@ from pathlib import Path
 
 from rma2_jax.assets.folders import indexes, naming, urdf
 from rma2_jax.assets.folders.readings import Fit, Reader, Reading
-from rma2_jax.assets.folders.walking import check_count, unique_names, walk
+from rma2_jax.assets.folders.walking import check_count, grouped, unique_names, walk
 from rma2_jax.assets.sources import MESH_SUFFIXES, Source
 from rma2_jax.errors import InputError
 
@@ -88,10 +88,8 @@ class Survey:
                 files = [path for path in files if not path.is_relative_to(folder)]
         own, children = _divide(root, files)
         check_count(root, len(children) + len({naming.subject(path.stem) for path in own}))
-        about_itself = {naming.unnumbered(path.stem) for path in own} - {""} <= {
-            naming.subject(root.name),
-            naming.unnumbered(root.name),
-        }
+        own_names = {"", naming.subject(root.name), naming.unnumbered(root.name)}
+        about_itself = all(naming.unnumbered(path.stem) in own_names for path in own)
         if not (own and about_itself and self._is_own_folder(root, files)):
             self._collection(root, files)
 
@@ -140,10 +138,8 @@ class Survey:
 
     def _less_split_surfaces(self, folder: Path, loose: list[Path]) -> list[Path]:
         """Adds each surface that is split among a series of files, and returns the other files."""
-        groups, taken = collections.defaultdict(list), set()
-        for path in loose:
-            groups[naming.series(path.stem)].append(path)
-        for series, files in groups.items():
+        taken = set()
+        for series, files in grouped(loose, lambda path: naming.series(path.stem)).items():
             if series and 1 < len(files) <= 2 * _MAX_PARTS and _may_be_one(files, folder):
                 reading = self._reader.read(files, folder, marks=False)
                 if reading.fit == Fit.ONE and reading.drawn == sorted(files):

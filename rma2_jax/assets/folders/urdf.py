@@ -78,10 +78,8 @@ def _locate(name: str, urdf: Path) -> Path:
     """A package's root is not known, so its paths are tried from the folders above the file."""
     path = Path(name.replace("\\", "/").split("://")[-1])
     tails = [Path(*path.parts[i:]) for i in range(len(path.parts))]
-    tried = [
-        urdf.parent / path,
-        *(a / b for a, b in itertools.product(urdf.parents[:3], tails[:2])),
-    ]
+    above = (a / b for a, b in itertools.product(urdf.parents[:3], tails[:2]))
+    tried = [urdf.parent / path, *above]
     tried += [urdf.parent / tail for tail in tails] * path.is_absolute()
     return next((candidate for candidate in tried if candidate.exists()), tried[0])
 

@@ -2,13 +2,15 @@
 
 import collections
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
+from typing import Any, TypeVar
 
 from rma2_jax.errors import InputError
 
 MAX_OBJECTS = 10_000
 MAX_FILES = 1_000_000
+_Item = TypeVar("_Item")
 
 
 def walk(folder: Path) -> list[Path]:
@@ -38,6 +40,14 @@ def walk(folder: Path) -> list[Path]:
         if len(files) + len(seen) > MAX_FILES:
             raise InputError(f"{folder} holds over {MAX_FILES:,} files, which is the limit")
     return sorted(files)
+
+
+def grouped(items: Iterable[_Item], key: Callable[[_Item], Any]) -> dict[Any, list[_Item]]:
+    """The items that have each key, in order."""
+    groups = collections.defaultdict(list)
+    for item in items:
+        groups[key(item)].append(item)
+    return groups
 
 
 def check_count(folder: Path, count: int) -> None:

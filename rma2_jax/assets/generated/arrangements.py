@@ -162,6 +162,6 @@ def pieces_of(name: str, count: int) -> list[Piece]:
     return make(count)
 
 
-def load_arrangement(name: str, count: int) -> list[ObjectModel]:
+def load(name: str, count: int) -> list[ObjectModel]:
     """One model for each piece, in their order."""
     return load_models([Source(p.name, name, pieces=p.solids) for p in pieces_of(name, count)])

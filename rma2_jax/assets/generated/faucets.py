@@ -15,6 +15,8 @@ from rma2_jax.assets.sources import Source
 
 _PER_FAMILY = 10
 _X, _Y, _Z = np.eye(3)
+Vector = np.ndarray
+Travel = float | None  # None for a handle that turns for ever
 
 
 class _Part(NamedTuple):
@@ -49,10 +51,8 @@ def _lever(u: Uniform) -> Pieces:
 
 def _cross(u: Uniform) -> Pieces:
     stem, span, thick = u(0.02, 0.035), u(0.075, 0.12), u(0.014, 0.02)
-    arms = [
-        box(size, (0, 0, stem + thick / 2)) for size in ((span, thick, thick), (thick, span, thick))
-    ]
-    return [_post(0.012, 0, stem), *arms]
+    sizes = (span, thick, thick), (thick, span, thick)
+    return [_post(0.012, 0, stem), *(box(size, (0, 0, stem + thick / 2)) for size in sizes)]
 
 
 def _knob(u: Uniform) -> Pieces:
@@ -61,19 +61,13 @@ def _knob(u: Uniform) -> Pieces:
 
 
 def _mount(
-    pieces: Pieces,
-    pivot: np.ndarray,
-    outward: np.ndarray,
-    pointing: np.ndarray,
-    sense: float,
-    travel: float | None,
+    pieces: Pieces, pivot: Vector, outward: Vector, pointing: Vector, sense: float, travel: Travel
 ) -> _Part:
     """A handle that stands along `outward`, and opens about it in the given `sense`."""
     frame = np.stack([pointing, np.cross(outward, pointing), outward])
     limits = None if travel is None else (0.0, round(travel, 6))
-    joint = Joint(
-        0, tuple(pivot.round(6).tolist()), tuple((sense * outward).tolist()), limits, True
-    )
+    axis = tuple((sense * outward).tolist())
+    joint = Joint(0, tuple(pivot.round(6).tolist()), axis, limits, True)
     return _Part([piece @ frame + pivot for piece in pieces], joint)
 
 
@@ -84,7 +78,7 @@ def _column(u: Uniform) -> tuple[Pieces, float, float]:
     return [plate, _post(radius, 0.012, height), *_spout(u, height - 0.01)], radius, height
 
 
-def _on_top(u: Uniform, handle: Callable[[Uniform], Pieces], travel: float | None) -> _Faucet:
+def _on_top(u: Uniform, handle: Callable[[Uniform], Pieces], travel: Travel) -> _Faucet:
     body, _, height = _column(u)
     angle = u(-np.pi, np.pi)
     pointing = np.array([np.cos(angle), np.sin(angle), 0.0])
@@ -117,7 +111,7 @@ def _side_lever(u: Uniform) -> _Faucet:
     return body, [_mount(_lever(u), pivot, side * _Y, _Z, -side, u(0.8, np.pi / 2))]
 
 
-def _pair(u: Uniform, handle: Pieces, travel: float | None, sideways: bool = False) -> _Faucet:
+def _pair(u: Uniform, handle: Pieces, travel: Travel, sideways: bool = False) -> _Faucet:
     """Two handles on a bridge, and between them a spout that may swivel."""
     half, seat, height = u(0.085, 0.115), u(0.04, 0.09), u(0.12, 0.28)
     body = [box((0.055, 2 * half + 0.04, 0.02), (0, 0, 0.01))]
@@ -125,11 +119,8 @@ def _pair(u: Uniform, handle: Pieces, travel: float | None, sideways: bool = Fal
     for side in (-1.0, 1.0):
         if sideways:
             body.append(_post(0.02, 0.02, seat + 0.05, side * half))
-            pivot, outward, pointing = (
-                side * (half + 0.022) * _Y + (seat + 0.03) * _Z,
-                side * _Y,
-                _X,
-            )
+            pivot = side * (half + 0.022) * _Y + (seat + 0.03) * _Z
+            outward, pointing = side * _Y, _X
         else:
             body.append(_post(0.02, 0.02, seat, side * half))
             pivot, outward, pointing = side * half * _Y + (seat + 0.002) * _Z, _Z, side * _Y

@@ -6,7 +6,8 @@ from typing import TypeVar
 
 import numpy as np
 
-from rma2_jax.assets.model import Model, ObjectModel
+from rma2_jax.assets.inventory import Model
+from rma2_jax.assets.model import ObjectModel
 from rma2_jax.assets.sources import Source
 
 _PER_CATEGORY = 8
@@ -93,10 +94,8 @@ def _bracket(u: Uniform) -> Pieces:
 
 def _hammer(u: Uniform) -> Pieces:
     handle, grip, head = u(0.09, 0.17), u(0.014, 0.022), u(0.022, 0.032)
-    return [
-        box((handle, grip, grip)),
-        box((head, u(0.05, 0.08), head), ((handle + head) / 2, 0, 0)),
-    ]
+    across = box((head, u(0.05, 0.08), head), ((handle + head) / 2, 0, 0))
+    return [box((handle, grip, grip)), across]
 
 
 def _dumbbell(u: Uniform) -> Pieces:
@@ -137,11 +136,8 @@ def seeded(
     for index, make in enumerate(makers):
         category = make.__name__.lstrip("_")
         for number in range(split, each) if held_out else range(split):
-            yield (
-                f"{category}_{number}",
-                category,
-                make(np.random.default_rng([index, number]).uniform),
-            )
+            uniform = np.random.default_rng([index, number]).uniform
+            yield f"{category}_{number}", category, make(uniform)
 
 
 def shapes(held_out: bool = False) -> list[Source]:

@@ -51,10 +51,7 @@ def settle(planes: np.ndarray, down: np.ndarray) -> np.ndarray:
 
 def build_geometry(pieces: Sequence[np.ndarray], mass: MassProperties, tilt: float) -> Geometry:
     """The pieces' hulls, with that mass. Resting poses start up to `tilt` radians off upright."""
-    hulls = [
-        trimesh.convex.convex_hull(spread_hull_points(piece, _MAX_PIECE_VERTICES))
-        for piece in pieces
-    ]
+    hulls = [trimesh.convex.convex_hull(spread_hull_points(p, _MAX_PIECE_VERTICES)) for p in pieces]
     solid = cast(trimesh.Trimesh, trimesh.util.concatenate(hulls))
     vertices, faces = np.asarray(solid.vertices) - mass.centre, np.asarray(solid.faces)
 

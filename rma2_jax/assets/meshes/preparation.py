@@ -41,9 +41,8 @@ def check(source: Source) -> None:
             raise InputError(f"{_label(source)} is flat: it needs a volume")
         sizes.append(np.ptp(points, axis=0).max())
     if max(sizes) > 3 * min(sizes):
-        raise InputError(
-            f"{_label(source)} is drawn {sizes[1]:.4g} m long, and collides as {sizes[0]:.4g} m"
-        )
+        collides = f"collides as {sizes[0]:.4g} m"
+        raise InputError(f"{_label(source)} is drawn {sizes[1]:.4g} m long, and {collides}")
     if not (source.is_link or SIZE_RANGE[0] <= sizes[0] <= SIZE_RANGE[1]):
         raise InputError(
             f"{_label(source)} is {sizes[0]:.4g} m long, outside {SIZE_RANGE[0]} to "
@@ -61,10 +60,9 @@ def prepare(source: Source) -> Geometry:
         raise InputError(f"{_label(source)} encloses no volume: its walls need a thickness")
     pieces = [piece * scale for piece in source.pieces]
     if source.files:
-        is_same = not (source.drawn or pieces)
-        pieces += decompose.convex_pieces(
-            solid if is_same else Solid(find_shells(_meshes(source, scale)))
-        )
+        if source.drawn or pieces:
+            solid = Solid(find_shells(_meshes(source, scale)))
+        pieces += decompose.convex_pieces(solid)
     planes = ConvexHull(np.vstack(pieces)).equations
     if (planes @ np.append(mass.centre, 1)).max() >= 0 and not source.is_link:
         raise InputError(f"{_label(source)} has its centre of mass outside its collision shapes")

@@ -95,9 +95,8 @@ class Solid:
             around = (low <= low[shell]).all(1) & (high >= high[shell]).all(1) & (signs != 0)
             around = np.flatnonzero(around & (place != place[shell]))
             for outer in around[np.argsort(-sizes[around])]:
-                inside = [
-                    np.cumsum(crossings.steps * (crossings.shells == s)) for s in (shell, outer)
-                ]
+                steps, shells = crossings.steps, crossings.shells
+                inside = [np.cumsum(steps * (shells == s)) for s in (shell, outer)]
                 if crossings.length(np.all(inside, 0)) > 0.99 * sizes[shell]:
                     signs[shell] = facing[shell] * facing[outer]
                     break
@@ -153,8 +152,7 @@ def _pierce(triangles: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         hit = (areas > 0).all(1) | (areas < 0).all(1)
         faces, areas = faces[hit], areas[hit]
         depths = (areas * triangles[faces, :, 2]).sum(1) / areas.sum(1)
-        found.append(
-            (np.column_stack([lines[hit], depths]), faces, np.where(areas[:, 0] < 0, 1, -1))
-        )
+        entering = np.where(areas[:, 0] < 0, 1, -1)
+        found.append((np.column_stack([lines[hit], depths]), faces, entering))
     points, faces, entering = map(np.concatenate, zip(*found, strict=True))
     return points, faces, entering

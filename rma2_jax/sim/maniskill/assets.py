@@ -5,7 +5,8 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from rma2_jax.assets.model import ObjectModel, set_digest
+from rma2_jax.assets.inventory import set_digest
+from rma2_jax.assets.model import ObjectModel
 from rma2_jax.assets.sources import geometry_folder
 
 

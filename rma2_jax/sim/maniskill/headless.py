@@ -22,9 +22,8 @@ def _nothing(*_: Any, **__: Any) -> None:
 
 
 def _numbers(element: ElementTree.Element | None, attribute: str, default: str) -> np.ndarray:
-    return np.array(
-        (default if element is None else element.get(attribute, default)).split(), float
-    )
+    text = default if element is None else element.get(attribute, default)
+    return np.array(text.split(), float)
 
 
 @functools.cache

@@ -56,10 +56,9 @@ class Spec:
     @functools.cached_property
     def sizes(self) -> tuple[int, int]:
         """The widths of the state and the action. Asking proves that the environment runs."""
+        program, setup = interpreter.program(), self.to_json()
         try:
-            result = subprocess.run(
-                interpreter.program(), input=self.to_json(), capture_output=True, text=True
-            )
+            result = subprocess.run(program, input=setup, capture_output=True, text=True)
         except OSError as error:
             raise interpreter.unusable(str(error.strerror).lower()) from error
         cause = "".join(result.stderr.strip().splitlines()[-1:])
@@ -99,9 +98,8 @@ class StockSimulator(Pool):
 
     def read(self, group: int = 0) -> StockReading:
         """The state once everything asked for has happened."""
-        state, goal, tcp, reward, success, model = self._receive(
-            group, "state", "goal", "tcp", "reward", "success", "model"
-        )
+        names = "state", "goal", "tcp", "reward", "success", "model"
+        state, goal, tcp, reward, success, model = self._receive(group, *names)
         depth = self._render(state, tcp, model) if self._depth else np.zeros((len(state), 0, 0))
         return StockReading(state, depth, goal, tcp, reward, success > 0)
 
@@ -113,9 +111,8 @@ class StockSimulator(Pool):
 
         robot, state, images = DEFAULT_ROBOT, unpack_state(packed), []  # It is ManiSkill2's too.
         render, mount = DepthCamera(robot).render, Pose(robot.camera_in_tcp)
-        for tcp, joints, (body,), i in zip(
-            tcps, state.joints, state.body_poses, models, strict=True
-        ):
+        rows = zip(tcps, state.joints, state.body_poses, models, strict=True)
+        for tcp, joints, (body,), i in rows:
             solid = self._models[i].geometry, np.ones(3, np.float32), Pose(body[:3], body[3:])
             images.append(render(Pose(tcp[:3], tcp[3:]) * mount, joints[-2:], [solid]))
         return np.array(images)

@@ -63,9 +63,8 @@ def moves(
 ) -> Targets:
     """Goals of one of `MOVES`: `only`, or with "" a mixture in which one block is never stacked."""
     count, (key, place_key) = len(start), jax.random.split(key)
-    (kind, flipping, rise), faces, order = jnp.split(
-        jax.random.uniform(key, (2 * count + 3,)), [3, 3 + count]
-    )
+    draws = jax.random.uniform(key, (2 * count + 3,))
+    (kind, flipping, rise), faces, order = jnp.split(draws, [3, 3 + count])
     stacking = (kind < difficulty.stacking) & (objects.present.sum() > 1)
     lifting = 1 - kind <= difficulty.lifting
     move = MOVES.index(only) if only else jnp.select([stacking, lifting], [3, 2], flipping < 0.5)
@@ -80,31 +79,21 @@ def moves(
     _, down, up = objects.extents(rotations)
     beneath = ((order[:, None] > order) * objects.present * (down + up)).sum(1)
     tower = poses.at[:, :2].set(poses[0, :2]).at[:, 2].add(beneath)
-    return Targets(
-        jnp.where(stacks, tower, poses),
-        jnp.arange(count),
-        jnp.where(flips, Symmetry.NONE, objects.symmetries),
-        jnp.full(count, difficulty.rotation, float),
-    )
+    symmetries = jnp.where(flips, Symmetry.NONE, objects.symmetries)
+    weights = jnp.full(count, difficulty.rotation, float)
+    return Targets(jnp.where(stacks, tower, poses), jnp.arange(count), symmetries, weights)
 
 
 def arranged(pieces: Sequence[Piece], models: Sequence[ObjectModel]) -> Targets:
     """An arrangement's goals, about the origin."""
     places, names = jnp.array([piece.place for piece in pieces]), [p.name for p in pieces]
-    origins, heights, resting = (
-        jnp.array(column)
-        for column in zip(
-            *((g.origin, g.rest_heights[0], g.rest_quaternions[0]) for *_, g in models), strict=True
-        )
-    )
+    rows = ((g.origin, g.rest_heights[0], g.rest_quaternions[0]) for *_, g in models)
+    origins, heights, resting = map(jnp.array, zip(*rows, strict=True))
     centres = jax.vmap(frames.rotate)(jax.vmap(frames.yaw)(places[:, 2]), origins) + places
     symmetries = jnp.array([piece.symmetry for piece in pieces], int)
-    return Targets(
-        jnp.column_stack([centres[:, :2], heights, _yawed(places[:, 2], resting)]),
-        jnp.array([names.index(name) for name in names]),
-        symmetries,
-        1.0 * (symmetries != Symmetry.BALL),
-    )
+    poses = jnp.column_stack([centres[:, :2], heights, _yawed(places[:, 2], resting)])
+    kinds = jnp.array([names.index(name) for name in names])
+    return Targets(poses, kinds, symmetries, 1.0 * (symmetries != Symmetry.BALL))
 
 
 def set_down(key: Array, area: Area, targets: Targets, scale: Array) -> Targets:

@@ -25,13 +25,8 @@ _GROUPS = {
     Symmetry.BALL: ("C1", "Z"),  # Its rotation has no weight.
 }
 # The quaternions [symmetries, 24, 4] of each group, padded with repeats.
-TURNS = np.array(
-    [
-        np.resize(Rotation.create_group(*_GROUPS[kind]).as_quat(scalar_first=True), (24, 4))
-        for kind in Symmetry
-    ],
-    np.float32,
-)
+_ROTATIONS = [Rotation.create_group(*_GROUPS[kind]).as_quat(scalar_first=True) for kind in Symmetry]
+TURNS = np.array([np.resize(group, (24, 4)) for group in _ROTATIONS], np.float32)
 
 
 class Targets(NamedTuple):

@@ -10,18 +10,12 @@ import numpy as np
 from jax import Array
 
 from rma2_jax.assets import object_sets
-from rma2_jax.assets.generated import shapes
-from rma2_jax.assets.generated.arrangements import (
-    ARRANGEMENTS,
-    Symmetry,
-    load_arrangement,
-    pieces_of,
-)
-from rma2_jax.assets.grasps import Grasps, load_grasps
-from rma2_jax.assets.model import Model, ObjectModel
+from rma2_jax.assets.generated import arrangements, shapes
+from rma2_jax.assets.generated.arrangements import ARRANGEMENTS, Symmetry
+from rma2_jax.assets.inventory import Model
+from rma2_jax.assets.model import ObjectModel
 from rma2_jax.errors import InputError
-from rma2_jax.scene.episode import ABSENT, Bodies, Episode, RawState
-from rma2_jax.scene.sensors import Sensors
+from rma2_jax.scene.episode import ABSENT, Episode, RawState, Sensors
 from rma2_jax.settings import SHARES, STEPS, Flags, Settings, setting
 from rma2_jax.tasks import base, controller, frames, gripper, starts
 from rma2_jax.tasks.base import Area, Assistance, Markers, Observation, Physics, choose
@@ -85,23 +79,6 @@ class Goal(NamedTuple):
     outlines: Array  # [K, N, 3]
 
 
-class _Shape(NamedTuple):
-    """One row of the table of models."""
-
-    density: Array
-    volume: Array
-    outline: Array
-    rest_quaternions: Array
-    grasps: Grasps
-    symmetry: Array
-
-
-def _row(model: ObjectModel, grasps: Grasps) -> _Shape:
-    geometry, symmetry = model.geometry, Symmetry.CUBE if shapes.is_cubic(model) else Symmetry.NONE
-    facts = (getattr(geometry, name) for name in _Shape._fields[1:-2])
-    return _Shape._make([model.density, *facts, grasps, int(symmetry)])
-
-
 def _area(side: float, models: Sequence[ObjectModel], count: int) -> Area:
     """A square of that side, or as much more as the objects need to lie apart."""
     width = np.mean([2 * np.linalg.norm(m.geometry.outline[:, :2], axis=1).max() for m in models])
@@ -136,11 +113,13 @@ class Rearrange(base.Playable):
     def __init__(self, models: Sequence[ObjectModel], options: base.Options) -> None:
         super().__init__(models, options)
         self.num_objects, self._holdout = self.config.num_objects, options.holdout
-        self._shapes = base.stack(list(map(_row, models, load_grasps(models, self.robot.hand))))
+        self._shapes = starts.shapes_of(models, self.robot)
+        self._symmetries = np.array([Symmetry.CUBE * shapes.is_cubic(model) for model in models])
         self._turn_weight, self._arrangement = float(self.config.match == "pose"), None
         side = self.config.area
         if self._holdout in ARRANGEMENTS:
-            self._arrangement = layouts.arranged(pieces_of(self._holdout, self.num_objects), models)
+            pieces = arrangements.pieces_of(self._holdout, self.num_objects)
+            self._arrangement = layouts.arranged(pieces, models)
             side = max(side, 2 * float(abs(self._arrangement.poses[:, :2]).max()) + 0.08)
         self.area = _area(side, models, self.num_objects)
 
@@ -163,7 +142,7 @@ class Rearrange(base.Playable):
     @classmethod
     def holdout_models(cls, settings: RearrangeConfig, holdout: str) -> Sequence[Model]:
         """An arrangement's pieces."""
-        return load_arrangement(holdout, settings.num_objects) if holdout in ARRANGEMENTS else ()
+        return arrangements.load(holdout, settings.num_objects) if holdout in ARRANGEMENTS else ()
 
     def assistance(self, step: float) -> tuple[float, bool]:
         """The share of loose goals, and whether goals have an orientation yet."""
@@ -176,50 +155,36 @@ class Rearrange(base.Playable):
         (many, *_), others, rests, (loose, *_) = jax.random.uniform(key, (4, most))
         present = index < least + (many * (most - least + 1)).astype(int)
         models = (others * len(self.models)).astype(int).at[0].set(model)
-        shape = base.take(self._shapes, index if self._arrangement else models)
-        resting = shape.rest_quaternions[
-            index, (rests * shape.rest_quaternions.shape[1]).astype(int)
-        ]
-        objects = layouts.Objects(present, resting, physics.scale * shape.outline, shape.symmetry)
+        models = index if self._arrangement else models
+        shape, symmetries = base.take((self._shapes, self._symmetries), models)
+        rests = (rests * shape.rest_quaternions.shape[1]).astype(int)
+        resting, area = shape.rest_quaternions[index, rests], self.area
+        objects = layouts.Objects(present, resting, physics.scale * shape.outline, symmetries)
 
-        poses = layouts.scatter(
-            start_key, self.area, objects, resting, jnp.full((len(index), 2), _FAR)
-        )
+        poses = layouts.scatter(start_key, area, objects, resting, jnp.full((most, 2), _FAR))
         if self._arrangement:
-            models = index
-            targets = layouts.set_down(goal_key, self.area, self._arrangement, physics.scale)
+            targets = layouts.set_down(goal_key, area, self._arrangement, physics.scale)
         else:
-            targets = layouts.moves(
-                goal_key, self.area, objects, poses, assist.difficulty, self._holdout
-            )
+            kind = assist.difficulty, self._holdout
+            targets = layouts.moves(goal_key, area, objects, poses, *kind)
         loose_share, turns = assist.own or (0.0, True)
         first, turns = base.take(shape, 0), self._turn_weight * turns
         joints, poses = self._start(hand_key, objects, poses, first, physics.scale, assist, turns)
         density = physics.density * shape.density
-        bodies = Bodies(
-            jnp.where(present, models, ABSENT),
-            jnp.full((len(index), 3), physics.scale),
-            density,
-            jnp.full(len(index), physics.friction),
-            poses,
-            jnp.zeros_like(index),
-        )
+        bodies = physics.bodies(jnp.where(present, models, ABSENT), density, poses)
         # A loose goal's tolerance is spread evenly in its logarithm, up to half a turn.
         slack = jnp.maximum(1 - loose / (loose_share + 1e-9), 0)
         weight = turns * (placement.ANGLE_TOLERANCE / np.pi) ** slack
-        goal = Goal(
-            targets._replace(turn_weights=weight * targets.turn_weights),
-            present * density * shape.volume * physics.scale**3,
-            objects.outlines,
-        )
-        return physics.episode(seed, joints, bodies, goal)
+        targets = targets._replace(turn_weights=weight * targets.turn_weights)
+        masses = present * density * shape.volume * physics.scale**3
+        return physics.episode(seed, joints, bodies, Goal(targets, masses, objects.outlines))
 
     def _start(
         self,
         key: Array,
         objects: layouts.Objects,
         poses: Array,
-        first: _Shape,
+        first: starts.Shape,
         scale: Array,
         assist: Assistance,
         turns: float,
@@ -239,38 +204,28 @@ class Rearrange(base.Playable):
             jnp.append(poses[0, :2] + 0.05 * spread, top + 0.015 + 0.04 * rise),
             jnp.append(anywhere, top + 0.08 + 0.12 * rise),
         )
-        tcp, opening = (
-            controller.level_frame(position, turn - 0.2, 0.0),
-            self.robot.hand.finger.travel,
-        )
-        above = starts.Start(tcp, jnp.float32(opening), poses[0], jnp.array(True))
+        robot, tcp = self.robot, controller.level_frame(position, turn - 0.2, 0.0)
+        above = starts.Start(tcp, jnp.float32(robot.hand.finger.travel), poses[0], jnp.array(True))
 
         # An object in the air is clear of the others, and as often as not over the second.
         down = objects.extents(objects.resting.at[0].set(first.rest_quaternions[0]))[1][0]
         second = jnp.roll(poses, -1, 0)[0, :2] + 0.03 * spread
         has_others = objects.present.sum() > 1
-        aloft = jnp.append(
-            jnp.where(has_others & (beside < 0.5), second, anywhere),
-            down + has_others * top + 0.005 + 0.2 * rise**2,
-        )
+        place = jnp.where(has_others & (beside < 0.5), second, anywhere)
+        aloft = jnp.append(place, down + has_others * top + 0.005 + 0.2 * rise**2)
         grasps, resting = starts.grasps_at(first.grasps, scale), first.rest_quaternions[0]
-        held = starts.held(
-            self.robot, poses[0, :3].at[2].set(down), resting, grasps, aloft, draws.at[1].set(0.5)
-        )
+        on_table = poses[0, :3].at[2].set(down)
+        held = starts.held(robot, on_table, resting, grasps, aloft, draws.at[1].set(0.5))
         pitch = turns * _MOST_LEAN * (2 * lean - 1)
         yaw, _ = controller.level_angles(held.tcp)
         # Over an object that is on the table, the open gripper may have some way still to go.
         way = (held.pose[2] <= down) * jnp.maximum(2 * away - 0.6, 0)
         position = held.tcp.position + way * jnp.append(0.005 * spread, 0.035)
-        held = held._replace(
-            tcp=controller.level_frame(position, yaw, pitch),
-            opening=jnp.where(way > 0, opening, held.opening),
-        )
+        opening = jnp.where(way > 0, above.opening, held.opening)
+        held = held._replace(tcp=controller.level_frame(position, yaw, pitch), opening=opening)
 
         start = choose((kind < assist.held) & held.usable, held, above)
-        joints, pose = starts.begin(
-            self.robot, joint_key, self.robot.homes.high, opening, poses[0], start, start.usable
-        )
+        joints, pose = starts.begin(robot, joint_key, robot.homes.high, poses[0], start, True)
         return joints, poses.at[0].set(pose)
 
     def action(self, output: Array) -> Array:
