@@ -12,6 +12,7 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
+from rma2_jax.agents.methods import METHODS
 from rma2_jax.evaluation.intervals import pooled, wilson_interval
 from rma2_jax.reporting.figures import draw_egad, egad_grid
 from rma2_jax.reporting.tables import by_object
@@ -29,7 +30,6 @@ _PAPER = {
     "no_oe": (70.4, 88.1, 57.6, None),
     "no_va": (68.1, 87.5, 47.0, 48.4),
     "rma2": (73.8, 90.5, 62.7, 51.6),
-    UNTUNED: (None,) * 4,
 }
 
 Report = dict[str, Any]
@@ -73,19 +73,20 @@ def _heat_map(rows: dict[str, list[Report]], path: Path) -> None:
 
 def write(folder: Path) -> str:
     """Writes table.md and, where there are results for them, ycb.md and egad.png."""
+    papers = dict.fromkeys((*_PAPER, *METHODS, UNTUNED), (None,) * len(_COLUMNS)) | _PAPER
     results = {
         column: {
             row: [
                 json.loads(p.read_bytes())
                 for p in sorted(folder.glob(f"{column}/{row}_seed*.json"))
             ]
-            for row in _PAPER
+            for row in papers
         }
         for column in _COLUMNS
     }
     rows = [
         [f"`{row}`", *(_cell(results[c][row], x) for c, x in zip(_COLUMNS, paper, strict=True))]
-        for row, paper in _PAPER.items()
+        for row, paper in papers.items()
         if any(results[column][row] for column in _COLUMNS)
     ]
     table = "Success in % (95% interval over the pooled episodes) × seeds [the paper's].\n\n"
