@@ -1,6 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+UV := $(VENV)/bootstrap/bin/uv
 READY := $(VENV)/.ready
 STOCK_PYTHON = "$$($(BIN)/python -c 'from rma2_jax.sim.maniskill import interpreter; print(interpreter.python())')"
 
@@ -23,7 +24,7 @@ lint: $(READY)
 # Sets up the paper's stack, and measures both it and us.
 benchmarks: $(READY)
 	$(BIN)/rma2-setup-maniskill2
-	$(STOCK_PYTHON) -m pip install --quiet --requirement benchmarks/peer/requirements.txt
+	$(UV) pip install --quiet --python $(STOCK_PYTHON) --requirement benchmarks/peer/requirements.txt
 	$(BIN)/python benchmarks/compare.py --out=runs/benchmarks
 
 install: $(READY)
@@ -32,9 +33,11 @@ install: $(READY)
 SYSTEM_READY := $(PYTHON) -c 'import ctypes, ensurepip; ctypes.CDLL("libX11.so.6")'
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 
-$(READY): setup.cfg pyproject.toml constraints.txt
+# uv finds the Python of .python-version, or downloads it. SAPIEN has no build for a newer one.
+$(READY): .python-version setup.cfg pyproject.toml constraints.txt
 	$(SYSTEM_READY) || { $(SUDO) apt-get update && $(SUDO) apt-get install -y libx11-6 python3-venv; }
-	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --quiet uv
-	$(BIN)/uv pip install --quiet --python $(BIN)/python --constraint constraints.txt --editable '.[dev]'
+	$(PYTHON) -m venv $(VENV)/bootstrap
+	$(VENV)/bootstrap/bin/pip install --quiet --constraint constraints.txt uv
+	$(UV) venv --quiet --seed --allow-existing $(VENV)
+	$(UV) pip install --quiet --python $(BIN)/python --constraint constraints.txt --editable '.[dev]'
 	touch $@

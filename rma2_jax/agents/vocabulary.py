@@ -15,7 +15,7 @@ class Vocabulary(NamedTuple):
     instances: list[str]
 
     @classmethod
-    def of(cls, models: Sequence[Model]) -> "Vocabulary":
+    def of(cls, models: Sequence[Model]) -> Vocabulary:
         """The names in a training set."""
         return cls(sorted({m.category for m in models}), sorted(m.name for m in models))
 

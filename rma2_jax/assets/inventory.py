@@ -63,7 +63,7 @@ class Inventory(NamedTuple):
             mass, pieces = _number(1000 * row["mass"]), str(row["pieces"])
             table.append((name, size, mass, pieces, ", ".join(files)))
         widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-        lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in table]
+        lines = ["  ".join(map(str.ljust, row, widths, strict=True)).rstrip() for row in table]
         lines += [f"skipped: {short(path)} {why}" for path, why in sorted(self.skipped.items())]
         lines += [f"note: {doubt}" for doubt in self.doubts]
         lines.append(self._replace(skipped={}).summary())

@@ -53,7 +53,7 @@ class Mechanism(NamedTuple):
     foot: np.ndarray  # [3] the point of its frame that goes on the table
 
     @classmethod
-    def load(cls, path: Path) -> "Mechanism":
+    def load(cls, path: Path) -> Mechanism:
         """Reads the file of a `MechanismModel`."""
         names, rows = json.loads(path.read_bytes())
         paths = [path.with_name(name) if name else None for name in names]

@@ -50,7 +50,7 @@ class Geometry:
         return "\n".join(lines) + "\n"
 
     @classmethod
-    def load(cls, path: Path) -> "Geometry":
+    def load(cls, path: Path) -> Geometry:
         """Reads a NumPy archive of the fields."""
         with np.load(path) as archive:
             return cls(**archive)

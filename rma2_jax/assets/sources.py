@@ -67,7 +67,7 @@ class Source:
     is_link: bool = False  # It is part of a mechanism, and may be of any size.
     frames: Sequence[np.ndarray] = ()  # Places each file, as a 4 × 4 matrix.
     # The solid that has the mass, if these files and pieces only stand for it in collisions.
-    drawn: "Source | None" = None
+    drawn: Source | None = None
     mass: float | None = None  # in kg, as the user wrote it. It takes the place of `density`.
 
     @property

@@ -15,7 +15,7 @@ from rma2_jax.sim.maniskill.simulator import Spec
 def main() -> None:
     """Runs `rma2-setup-maniskill2`."""
     command = Command(__doc__, simulates=False)
-    flags.DEFINE_string("python", "python3.11", "A Python 3.11 to build on.", command.flags)
+    flags.DEFINE_string("python", "3.11", "A Python 3.11, or uv finds one.", command.flags)
 
     def job() -> str:
         provisioned = interpreter.provision(command.flags.python)

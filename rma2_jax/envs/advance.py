@@ -40,7 +40,7 @@ class EnvState(NamedTuple):
     physics: Any  # the packed raw state
 
     @classmethod
-    def before_any(cls, packed: np.ndarray) -> "EnvState":
+    def before_any(cls, packed: np.ndarray) -> EnvState:
         """For a batch, on the host: the next reading begins an episode everywhere."""
         counts, sums = np.zeros(len(packed), np.int32), np.zeros((len(packed), 3), np.float32)
         return cls(counts == 0, counts, counts, sums[:, 0], sums, packed)
@@ -105,7 +105,7 @@ class Finite:
     names: tuple[str, ...] = dataclasses.field(metadata={"static": True})
 
     @classmethod
-    def of(cls, step: TimeStep, action: Array | None = None) -> "Finite":
+    def of(cls, step: TimeStep, action: Array | None = None) -> Finite:
         """For what a task gave, and for any action that was chosen from that."""
         named = {f"the reward term {name}": x for name, x in step.rewards.items()}
         named |= {f"the observation group {g}": x for g, x in _vectors(step.observation).items()}

@@ -51,7 +51,7 @@ class EvalWorld(NamedTuple):
     @classmethod
     def of(
         cls, trained: Flags, asked: Flags, vocabulary: Vocabulary | None = None, digest: str = ""
-    ) -> "EvalWorld":
+    ) -> EvalWorld:
         """The world of a run with the settings `trained`, which has stored `digest` of its set."""
         run, wanted = EnvConfig.of(trained), EvalConfig.of(asked)
         task, config = lookup(run.task).build, _env_config(run, wanted)

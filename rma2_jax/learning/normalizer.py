@@ -17,11 +17,11 @@ class Normalizer(NamedTuple):
     variance: Array
 
     @classmethod
-    def create(cls, shape: tuple[int, ...]) -> "Normalizer":
+    def create(cls, shape: tuple[int, ...]) -> Normalizer:
         """A normalizer for samples of `shape`."""
         return cls(jnp.zeros(()), jnp.zeros(shape), jnp.ones(shape))
 
-    def update(self, samples: Array, valid: Array) -> "Normalizer":
+    def update(self, samples: Array, valid: Array) -> Normalizer:
         """Merges the `samples` [N, ...] that `valid` [N] marks, by Chan's formula."""
         mask = valid.reshape(-1, *[1] * self.mean.ndim)
         count = self.seen + valid.sum()

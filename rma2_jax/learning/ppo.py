@@ -54,7 +54,7 @@ class State(NamedTuple):
     returns: Normalizer  # The critic predicts standardized returns, so the reward's scale is moot.
 
     @classmethod
-    def create(cls, policy: Tree, critic: Tree) -> "State":
+    def create(cls, policy: Tree, critic: Tree) -> State:
         """The state before the first update."""
         params = {"policy": policy, "critic": critic}
         return cls(params, optax.scale_by_adam().init(params), Normalizer.create(()))

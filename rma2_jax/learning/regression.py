@@ -47,7 +47,7 @@ class State(NamedTuple):
     adam: optax.ScaleByAdamState
 
     @classmethod
-    def create(cls, params: Tree) -> "State":
+    def create(cls, params: Tree) -> State:
         """The state before the first update."""
         return cls(params, optax.scale_by_adam().init(params))
 

@@ -68,7 +68,7 @@ def egad_grid(objects: Mapping[str, tuple[int, int]]) -> np.ndarray:
 def draw_egad(axes: Axes, grid: np.ndarray) -> None:
     """The grid, with each square's figure on it."""
     axes.imshow(grid, vmin=0, vmax=100, origin="lower")
-    for y, x in np.argwhere(np.isfinite(grid)):
+    for y, x in np.argwhere(np.isfinite(grid)).tolist():
         ink = "black" if grid[y, x] > 60 else "white"
         axes.text(x, y, f"{grid[y, x]:.0f}", ha="center", va="center", color=ink)
     axes.set_xticks(range(5), ["0–4", "5–9", "10–14", "15–19", "20–25"])

@@ -31,7 +31,7 @@ class Rollout(NamedTuple):
         """How many of its actions are carried out."""
         return int((~self.transitions.done).sum())
 
-    def for_learning(self) -> "Rollout":
+    def for_learning(self) -> Rollout:
         """Only the arrays that an update reads."""
         ahead = self.ahead and self.ahead._replace(notes=())
         return Rollout(self.transitions._replace(notes=()), ahead, [])

@@ -2,19 +2,17 @@
 
 import logging
 from collections.abc import Callable
-from typing import TypeVar
 
 from rma2_jax.errors import WorkerError
 
 _TRIES = 4
-_Result = TypeVar("_Result")
 
 
-def retry(
-    attempt: Callable[[], _Result],
+def retry[Result](
+    attempt: Callable[[], Result],
     recover: Callable[[], None] = lambda: None,
     explain: Callable[[WorkerError], str] = lambda _: "",
-) -> _Result:
+) -> Result:
     """What `attempt` returns. After a failure `explain` adds to the message, and `recover` runs."""
     failures = 0
     while True:

@@ -184,7 +184,7 @@ def _read(path: Path) -> Checkpoint:
             raise _DamagedError("its arrays fail their checksum")
         about, arrays, _ = migrations.migrate(migrations.Stored(run, arrays, path.parents[1]))
         return Checkpoint.from_json(about, arrays)
-    except (InputError, _DamagedError):
+    except InputError, _DamagedError:
         raise
     except Exception as error:  # As above.
         incomplete, causes = (FileNotFoundError, json.JSONDecodeError, UnicodeError), _causes(error)

@@ -140,7 +140,7 @@ class Checkpoint:
         }
 
     @classmethod
-    def from_json(cls, about: dict[str, Any], arrays: Arrays) -> "Checkpoint":
+    def from_json(cls, about: dict[str, Any], arrays: Arrays) -> Checkpoint:
         """Reads what `to_json` gave."""
         settings, implied = (
             {name: tuple(x) if isinstance(x, list) else x for name, x in flags.items()}
@@ -194,7 +194,7 @@ class Checkpoint:
         own = {path(name): x for name, x in self.arrays.items() if name.startswith(prefix)}
         return jax.device_put(traverse_util.unflatten_dict(own, sep="-"))
 
-    def for_acting(self) -> "Checkpoint":
+    def for_acting(self) -> Checkpoint:
         """A quarter of the size: without the critics, the optimizers and past players."""
         arrays = {name: x for name, x in self.arrays.items() if not _TRAINING_ONLY.search(name)}
         return dataclasses.replace(self, arrays=arrays)

@@ -54,7 +54,7 @@ def _locked(path: Path) -> Iterator[None]:
         try:
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
             is_ours = os.path.samestat(os.fstat(file.fileno()), path.stat())
-        except (BlockingIOError, FileNotFoundError):  # The second if the other has just ended.
+        except BlockingIOError, FileNotFoundError:  # The second if the other has just ended.
             is_ours = False
         if not is_ours:
             raise InputError(f"another trainer is running in {path.parent}")

@@ -39,7 +39,7 @@ class OpponentPool(NamedTuple):
         drawn = jax.tree.map(lambda ring: ring[self.updates // _DRAW_UPDATES % taken], self.past)
         return {"alice": self.alice.params["policy"], "past": drawn}
 
-    def after_update(self, bob: Tree) -> "OpponentPool":
+    def after_update(self, bob: Tree) -> OpponentPool:
         """Counts an update of Bob's, and now and then replaces the oldest snapshot."""
         snapshots, since = jnp.divmod(self.updates + 1, _SNAPSHOT_UPDATES)
         slot = jnp.where(since == 0, snapshots % _POOL, _POOL)
@@ -48,7 +48,7 @@ class OpponentPool(NamedTuple):
         return self._replace(past=past, updates=self.updates + 1)
 
     @classmethod
-    def create(cls, alice: ppo.State, bob: Tree) -> "OpponentPool":
+    def create(cls, alice: ppo.State, bob: Tree) -> OpponentPool:
         """The state before any training."""
         present = {"alice": alice.params["policy"], "bob": bob}
         past = jax.tree.map(lambda x: jnp.repeat(x[None], _POOL, 0), present)

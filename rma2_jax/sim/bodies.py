@@ -57,7 +57,7 @@ class MassProperties(NamedTuple):
     frame: sapien.Pose  # of the principal axes, at the centre of mass
 
     @classmethod
-    def from_tensor(cls, mass: float, centre: np.ndarray, tensor: np.ndarray) -> "MassProperties":
+    def from_tensor(cls, mass: float, centre: np.ndarray, tensor: np.ndarray) -> MassProperties:
         """Diagonalizes an inertia tensor that is given about `centre`."""
         moments, axes = np.linalg.eigh(tensor)
         frame = np.eye(4, dtype=np.float32)

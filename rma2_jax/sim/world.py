@@ -117,7 +117,7 @@ class World:
     def step(self) -> None:
         """Advances every environment by one control step, and reports its state."""
         self._fields["busy"].fill(_PID)
-        list(map(_drive, self._joints, self._fields["targets"].ravel().tolist()))
+        list(map(_drive, self._joints, self._fields["targets"].ravel().tolist(), strict=True))
         pushes = [
             (body.component.add_force_torque, np.array(force, np.float32))
             for cell, forces in zip(self._cells, self._fields["forces"].tolist(), strict=True)

@@ -2,7 +2,7 @@
 
 import abc
 from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar, NamedTuple, TypeVar
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -18,7 +18,6 @@ from rma2_jax.settings import Flags, Settings
 from rma2_jax.tasks import controller
 from rma2_jax.tasks.frames import Frame
 
-_Tree = TypeVar("_Tree")
 Observation = dict[str, Array]
 
 _TABLE_MARGIN = 0.06
@@ -110,7 +109,7 @@ class Area(NamedTuple):
         return jnp.append(centre - half_size, 0), jnp.append(centre + half_size, self.height)
 
     @property
-    def table(self) -> "Area":
+    def table(self) -> Area:
         """It is 6 cm larger each way. Nothing falls off its edge, but nothing counts past it."""
         x, y, height = (length + _TABLE_MARGIN for length in (*self.half_size, self.height))
         return Area(self.centre, (x, y), height)
@@ -128,7 +127,7 @@ class Markers(NamedTuple):
     radii: Array  # [N] of a ball there. 0 draws the body of that row, and less draws nothing.
 
     @classmethod
-    def ball(cls, position: Array, radius: float) -> "Markers":
+    def ball(cls, position: Array, radius: float) -> Markers:
         """A ball about a point [3], or about each of some points [N, 3]."""
         points = jnp.atleast_2d(jnp.asarray(position))
         upright = jnp.tile(jnp.eye(4)[0], (len(points), 1))
@@ -261,7 +260,7 @@ def falloff(x: Array) -> Array:
     return 1 - jnp.tanh(x)
 
 
-def stack(rows: Sequence[_Tree]) -> _Tree:
+def stack[Tree](rows: Sequence[Tree]) -> Tree:
     """Trees as one table, on the host."""
     return jax.tree.map(lambda *column: np.stack(column), *rows)
 
@@ -276,7 +275,7 @@ def joined(groups: Mapping[str, Sequence[Any]]) -> Observation:
     return {name: jnp.hstack(parts) for name, parts in groups.items()}
 
 
-def choose(condition: Array, one: _Tree, other: _Tree) -> _Tree:
+def choose[Tree](condition: Array, one: Tree, other: Tree) -> Tree:
     """`jnp.where` for whole trees."""
     return jax.tree.map(lambda a, b: jnp.where(condition, a, b), one, other)
 

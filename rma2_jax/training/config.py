@@ -53,7 +53,7 @@ class Config:
     given: frozenset[str] = dataclasses.field(compare=False)  # the flags that the user chose
 
     @classmethod
-    def of(cls, flags: Flags, given: Flags | None = None) -> "Config":
+    def of(cls, flags: Flags, given: Flags | None = None) -> Config:
         """The groups, from flat flags."""
         groups: list[Any] = [group.of(flags) for group in GROUPS]
         groups += task_settings(groups[0].task, flags), frozenset(given or flags)
@@ -66,7 +66,7 @@ class Config:
         groups += *(entry.build.Config() for entry in TASKS.values() if not entry.is_own), own
         return {name: value for group in groups for name, value in vars(group).items()}
 
-    def replace(self, **changes: Any) -> "Config":
+    def replace(self, **changes: Any) -> Config:
         """The same, but for some flags."""
         return dataclasses.replace(Config.of(self.flags | changes), given=self.given)
 

@@ -64,7 +64,7 @@ class Loop:
                 self._logs = [stack.enter_context(log) for log in logs]
                 for same in phases:
                     self._finish(same)
-        except (KeyboardInterrupt, BrokenPipeError):  # A hang-up may end our reader first.
+        except KeyboardInterrupt, BrokenPipeError:  # A hang-up may end our reader first.
             # A signal does not find all hosts at one update.
             if self._parallel.hosts == 1 and self._runs[0].progress.updates > self._saved:
                 self.save(resumable=False)

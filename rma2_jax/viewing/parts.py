@@ -30,7 +30,7 @@ class Part(NamedTuple):
     colour: tuple[int, int, int]
     tints: Any = 1.0  # [N] multiply it
 
-    def moved(self, position: np.ndarray, axes: np.ndarray) -> "Part":
+    def moved(self, position: np.ndarray, axes: np.ndarray) -> Part:
         """In the frame whose origin and rows of axes these are."""
         moved = self.triangles.reshape(-1, 3) @ axes + position
         return self._replace(triangles=moved.reshape(-1, 3, 3))

@@ -4,13 +4,12 @@ import collections
 import os
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from rma2_jax.errors import InputError
 
 MAX_OBJECTS = 10_000
 MAX_FILES = 1_000_000
-_Item = TypeVar("_Item")
 
 
 def walk(folder: Path) -> list[Path]:
@@ -42,7 +41,7 @@ def walk(folder: Path) -> list[Path]:
     return sorted(files)
 
 
-def grouped(items: Iterable[_Item], key: Callable[[_Item], Any]) -> dict[Any, list[_Item]]:
+def grouped[Item](items: Iterable[Item], key: Callable[[Item], Any]) -> dict[Any, list[Item]]:
     """The items that have each key, in order."""
     groups = collections.defaultdict(list)
     for item in items:

@@ -2,7 +2,6 @@
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
-from typing import TypeVar
 
 import numpy as np
 
@@ -16,7 +15,6 @@ _HELD_OUT = 2  # The last of each category.
 CUBE_SIDE = 0.04
 BLOCK_SIDE = 0.051
 
-_Made = TypeVar("_Made")
 Pieces = list[np.ndarray]
 Uniform = Callable[[float, float], float]
 
@@ -128,9 +126,9 @@ def is_cube(models: Sequence[Model]) -> bool:
     return [model.digest for model in models] == [source.digest() for source in cube()]
 
 
-def seeded(
-    makers: Sequence[Callable[[Uniform], _Made]], each: int, held_out: bool
-) -> Iterator[tuple[str, str, _Made]]:
+def seeded[Made](
+    makers: Sequence[Callable[[Uniform], Made]], each: int, held_out: bool
+) -> Iterator[tuple[str, str, Made]]:
     """The name, category and product of one split of `each` seeded calls to every maker."""
     split = each - _HELD_OUT
     for index, make in enumerate(makers):

@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import sys
 from pathlib import Path
 
 from rma2_jax.assets.sources import cache_folder
@@ -37,14 +38,13 @@ def unusable(cause: str) -> InputError:
 
 def provision(base: str) -> Path:
     """Makes a virtual environment in the cache from the Python 3.11 `base`, and fills it."""
-    check = "import sys; sys.exit(sys.version_info[:2] != (3, 11))"
-    if subprocess.run([base, "-c", check]).returncode:
+    uv, target = [sys.executable, "-m", "uv", "--quiet"], _provisioned()
+    check = "python", "-c", "import sys; sys.exit(sys.version_info[:2] != (3, 11))"
+    if subprocess.run([*uv, "run", "--no-project", "--python", base, *check]).returncode:
         raise InputError(f"--python={base} is not Python 3.11, the last that SAPIEN 2 supports")
-    target = _provisioned()
     for command in (
-        [base, "-m", "venv", str(target.parents[1])],
-        [str(target), "-I", "-m", "pip", "install", "--quiet", "uv"],
-        [str(target), "-I", "-m", "uv", "pip", "install", "--quiet", *_REQUIREMENTS],
+        [*uv, "venv", "--no-project", "--allow-existing", "--python", base, str(target.parents[1])],
+        [*uv, "pip", "install", "--python", str(target), "pip", *_REQUIREMENTS],
     ):
         if subprocess.run(command).returncode:
             raise InputError(f"provisioning failed at: {' '.join(command)}")

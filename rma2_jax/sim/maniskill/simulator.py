@@ -41,7 +41,7 @@ class Spec:
     models: Sequence[ObjectModel] = ()
 
     @classmethod
-    def pick(cls, models: Sequence[ObjectModel], **options: Any) -> "Spec":
+    def pick(cls, models: Sequence[ObjectModel], **options: Any) -> Spec:
         """`PickCube-v0` for the 4 cm cube, and `PickSingleYCB-v0` filled with any other set."""
         if is_cube(models):
             return cls("PickCube-v0", options, models)
