@@ -1,3 +1,4 @@
+import contextlib
 import gc
 import json
 import os
@@ -79,8 +80,11 @@ def shared(tmp_path_factory):
 
 
 @pytest.fixture(scope="session", autouse=True)
-def _private_cache(shared):
-    cache = shared / "cache"
+def _private_cache(shared, pytestconfig):
+    """Compiled programs outlast the session. They are found by content, so none can be stale."""
+    (cache := shared / "cache").mkdir(exist_ok=True)
+    with contextlib.suppress(FileExistsError):
+        (cache / "programs").symlink_to(pytestconfig.cache.mkdir("programs"))
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("RMA2_CACHE", str(cache))
         sharing.share_programs()

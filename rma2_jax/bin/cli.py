@@ -4,6 +4,7 @@ import dataclasses
 import logging
 import sys
 import textwrap
+import threading
 import typing
 from collections.abc import Callable, Collection
 from pathlib import Path
@@ -11,6 +12,7 @@ from typing import Any
 
 import jax
 from absl import flags
+from tqdm import tqdm
 
 from rma2_jax import runtime
 from rma2_jax.bin import hosts, signals
@@ -161,6 +163,7 @@ class Command:
     def _prepare(self) -> None:
         self.flags(sys.argv, known_only=True)  # The task file may add flags.
         runtime.keep_programs()
+        tqdm.set_lock(threading.RLock())  # Its own is a semaphore, which a quick exit would leak.
         # Every call is awaited at once, so handing it to another thread only adds latency.
         jax.config.update("jax_cpu_enable_async_dispatch", False)
         if "coordinator" in self.flags:

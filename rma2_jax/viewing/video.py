@@ -142,7 +142,7 @@ def _write_mp4(path: Path, frames: Iterator[Image.Image], rate: int) -> None:
     first = next(frames)
     with path.open("wb") as file, av.open(file, "w", "mp4") as container:
         stream = container.add_stream("libx264", rate, {"preset": "veryfast", "crf": "20"})
-        stream.width, stream.height = first.size
+        stream.cctx.width, stream.cctx.height = first.size
         for frame in itertools.chain([first], frames):
             container.mux(stream.encode(av.VideoFrame.from_image(frame)))
         container.mux(stream.encode())

@@ -30,17 +30,25 @@ def assert_close(one, other):
     assert np.quantile(gaps, 0.99) < 1e-4 and gaps.max() < 5e-3
 
 
+# Trains, and says of each update whether the devices add up their parts.
+REDUCING = """
+from rma2_jax.bin import train
+from rma2_jax.training.data_parallel import DataParallel
+def noting(parallel, update, compile_=DataParallel._compile):
+    def run(*arguments):
+        program = compile_(parallel, update).lower(*arguments).compile()
+        print("reduces:", "all-reduce" in program.as_text())
+        return program(*arguments)
+    return run
+DataParallel._compile = noting
+train.main()
+"""
+
+
 def test_four_devices_give_the_update_of_one_and_a_checkpoint_moves_between_them(tmp_path, call):
     def on_four(name):
-        flags = f"--xla_force_host_platform_device_count=4 --xla_dump_to={tmp_path / 'programs'}"
-        flags += " --xla_dump_hlo_module_re=jit_for_all --xla_dump_hlo_as_text "
-        flags += os.environ["XLA_FLAGS"]
-        environment = os.environ | {"XLA_FLAGS": flags}
-        subprocess.run(
-            command("train", f"--workdir={tmp_path / name}", *ONE_UPDATE),
-            env=environment,
-            check=True,
-        )
+        python = command("train")[0], "-c", REDUCING, f"--workdir={tmp_path / name}", *ONE_UPDATE
+        return subprocess.check_output(python, env=os.environ | {"JAX_NUM_CPU_DEVICES": "4"})
 
     def without_phase_2(name):
         copy = shutil.copytree(tmp_path / name, tmp_path / f"from_{name}")
@@ -48,9 +56,7 @@ def test_four_devices_give_the_update_of_one_and_a_checkpoint_moves_between_them
         return copy
 
     call(train, f"--workdir={tmp_path / 'one'}", *ONE_UPDATE)
-    on_four("four")
-    programs = [path.read_text() for path in tmp_path.glob("programs/*cpu_after_optimizations.txt")]
-    assert programs and all("all-reduce" in program for program in programs)
+    assert on_four("four").splitlines()[:-1] == [b"reduces: True"] * 2
     call(train, f"--workdir={without_phase_2('four')}", *ONE_UPDATE)
     on_four(without_phase_2("one").name)
     for name in ("four", "from_four", "from_one"):
