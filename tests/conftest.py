@@ -30,7 +30,7 @@ from rma2_jax.tasks import TASKS
 from rma2_jax.training.config import resolve
 from rma2_jax.training.experiment import Experiment
 
-# Most tests spend their time compiling, which these settings make several times quicker.
+# Most tests spend their time compiling, which these settings make about twice as quick.
 os.environ["XLA_FLAGS"] = (
     "--xla_llvm_disable_expensive_passes=true --xla_cpu_parallel_codegen_split_count=1 "
     "--xla_backend_optimization_level=0 --xla_cpu_opt_preset=FAST_COMPILE"

@@ -86,3 +86,10 @@ def test_seeds_are_pooled_and_egad_is_binned_by_its_names(table1, tmp_path):
     assert (grid[0, 0], grid[4, 4], grid[1, 2], np.isfinite(grid).sum()) == (50, 10, 30, 3)
     assert "| A00_0 | 50 |" in (tmp_path / "ycb.md").read_text()
     assert (tmp_path / "egad.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_method_that_the_paper_lacks_gets_a_row(table1, tmp_path, monkeypatch):
+    monkeypatch.setitem(table1.METHODS, "new", table1.METHODS["dr"])
+    (tmp_path / "peg").mkdir()
+    (tmp_path / "peg/new_seed0.json").write_text(json.dumps(report(0.5)))
+    assert "| `new` | – | – | – | 50.0 (40.4–59.6) ×1 |" in table1.tables.write(tmp_path)
