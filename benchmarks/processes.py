@@ -116,3 +116,9 @@ def train(workdir: Path, flags: Sequence[str], minutes: float = math.inf) -> dic
         "phases": {name: _phase([row for row in rows if row["phase"] == name]) for name in names},
         "peak_megabytes_by_minute": memory,
     }
+
+
+def train_and_evaluate(workdir: Path, flags: Sequence[str]) -> dict[str, Any]:
+    """`train`, with the success of the final evaluation."""
+    measured, report = train(workdir, flags), json.loads((workdir / "eval.json").read_bytes())
+    return measured | {name: report[name] for name in ("success_rate", "episodes")}

@@ -27,6 +27,7 @@ from rma2_jax.scene.episode import Bodies, Episode, Noise, unpack_state
 from rma2_jax.sim.protocol import SOLVERS, Setup
 from rma2_jax.sim.simulator import Reading, Simulator
 from rma2_jax.tasks import TASKS
+from rma2_jax.training import machine
 from rma2_jax.training.config import resolve
 from rma2_jax.training.experiment import Experiment
 
@@ -87,6 +88,7 @@ def _private_cache(shared, pytestconfig):
         (cache / "programs").symlink_to(pytestconfig.cache.mkdir("programs"))
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("RMA2_CACHE", str(cache))
+        patch.setattr(machine, "cores_beside_a_gpu", lambda: 0)  # The same defaults everywhere.
         sharing.share_programs()
         runtime.keep_programs()  # The binaries that the tests start use the same folder.
         # Everything must work with no display and no Vulkan driver.

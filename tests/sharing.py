@@ -41,7 +41,7 @@ def _experiment(experiment, config, models, init=Experiment.__init__):
 def _update(parallel, update, compile_=DataParallel._compile):
     phase = getattr(update.__self__, "_teach", update).__self__
     key = _players(phase.env, phase.agent, phase.opponents), update.__qualname__, parallel._mesh
-    rates = phase.ppo.config, phase.config.adapter_learning_rate
+    rates = phase.ppo.config, phase.ppo.lagged, phase.config.adapter_learning_rate
     return _made.setdefault((key, rates), compile_(parallel, update))
 
 

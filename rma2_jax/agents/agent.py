@@ -18,6 +18,11 @@ from rma2_jax.tasks.base import ITEM_GROUPS, Observation
 
 Tree = Any
 _NOT_VECTORS = ("identity", "depth")
+# The settings that give a teacher's weights their meaning.
+ARCHITECTURE = (
+    *("hidden", "activation", "layer_norm", "object_hidden", "action_bins"),
+    *("encoder_hidden", "latent_size", "embedding_size"),
+)
 
 
 class AgentConfig(Settings):
@@ -26,6 +31,7 @@ class AgentConfig(Settings):
     method: str = setting("rma2", "The method.", of=METHODS)
     hidden: tuple[int, ...] = setting((256, 128, 128), "Layers of the actor and critic.", WIDTHS)
     activation: str = setting("relu", "Their activation.", of=networks.ACTIVATIONS)
+    layer_norm: bool = setting(False, "Whether those layers are normalized.")
     object_hidden: tuple[int, ...] = setting((128, 128), "Layers for each object of a set.", WIDTHS)
     action_bins: int = setting(0, "Levels of each discrete action; 0 for Gaussian ones.", (0, 101))
     encoder_hidden: tuple[int, ...] = setting((128,), "Layers of the encoder.", WIDTHS)
@@ -100,7 +106,7 @@ class Agent:
         self.config, self.vocabulary, self._action_size = config, vocabulary, actions
         spread, layers = (
             (config.initial_std, config.min_std),
-            (config.activation, config.object_hidden),
+            (config.activation, config.object_hidden, config.layer_norm),
         )
         self._actor = networks.Actor(config.hidden, actions, *spread, *layers, config.action_bins)
         self._critic = networks.Mlp(config.hidden, 1, 0.1, *layers)

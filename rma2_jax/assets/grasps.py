@@ -7,13 +7,14 @@ of mass. A deployed policy never sees them.
 
 import hashlib
 from collections.abc import Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 from scipy.spatial.transform import Rotation
-from tqdm import tqdm
 
 from rma2_jax.assets.model import Geometry, ObjectModel
+from rma2_jax.assets.parallel import for_each
 from rma2_jax.assets.rays import MISS, RayCaster
 from rma2_jax.assets.sources import write_whole
 from rma2_jax.robots.robot import Hand
@@ -49,12 +50,17 @@ class Grasps(NamedTuple):
 def load_grasps(models: Sequence[ObjectModel], hand: Hand) -> list[Grasps]:
     """Each model's grasps [scales, grasps], found once for a hand and then read from the cache."""
     name, found = hashlib.sha256(repr(hand).encode()).hexdigest()[:16], []
-    for model in tqdm(models, "Finding grasps", leave=False, mininterval=1, delay=1):
-        if not (path := model.path.with_stem(f"{model.path.stem}-{name}")).exists():
-            write_whole(path, _find(model.geometry, hand)._asdict())
+    paths = [model.path.with_stem(f"{model.path.stem}-{name}") for model in models]
+    missing = {path: model for path, model in zip(paths, models, strict=True) if not path.exists()}
+    for_each(_store, [(p, model.geometry, hand) for p, model in missing.items()], "Finding grasps")
+    for path in paths:
         with np.load(path) as archive:
             found.append(Grasps(**archive))
     return found
+
+
+def _store(path: Path, geometry: Geometry, hand: Hand) -> None:
+    write_whole(path, _find(geometry, hand)._asdict())
 
 
 def _find(geometry: Geometry, hand: Hand) -> Grasps:

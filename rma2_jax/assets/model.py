@@ -33,6 +33,16 @@ class Geometry:
         """The vertices of each convex piece."""
         return np.split(self.vertices, self.piece_ends[:-1])
 
+    @functools.cached_property
+    def boxes(self) -> list[tuple[np.ndarray, np.ndarray]]:
+        """Each piece's centre and half size if all are boxes along the axes, or else none."""
+        boxes = [(piece.mean(0), np.ptp(piece, axis=0) / 2) for piece in self.pieces]
+        boxy = all(
+            len(piece) == 8 and np.allclose(np.abs(piece - centre), half_size, atol=1e-6)
+            for piece, (centre, half_size) in zip(self.pieces, boxes, strict=True)
+        )
+        return boxes if boxy else []
+
     def surface_points(self, count: int) -> np.ndarray:
         """Points [count, 3] spread uniformly over the pieces' faces, the same each time."""
         rng, corners = np.random.default_rng(0), self.vertices[self.faces].astype(float)

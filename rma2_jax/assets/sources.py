@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 import platformdirs
-from tqdm import tqdm
 
 from rma2_jax.assets.meshes import gltf
 from rma2_jax.assets.model import Geometry, ObjectModel
+from rma2_jax.assets.parallel import for_each
 from rma2_jax.errors import InputError
 
 MESH_SUFFIXES = (".obj", ".stl", ".ply", *gltf.SUFFIXES)  # The first is the most trusted.
@@ -106,10 +106,6 @@ def _build(missing: dict[Path, Source]) -> None:
     # The mesh libraries take a second to import, which a warm cache need not pay.
     from rma2_jax.assets.meshes import preparation
 
-    for source in missing.values():  # Every file is checked before the slow work.
-        preparation.check(source)
-    bar = tqdm(missing.items(), "Preparing objects", leave=False, mininterval=1, delay=1)
-    for path, source in bar:
-        geometry = preparation.prepare(source)
-        write_whole(path.with_suffix(".obj"), geometry.as_obj())
-        write_whole(path, dataclasses.asdict(geometry))
+    # Every file is checked before the slow work.
+    for_each(preparation.check, [(source,) for source in missing.values()], "Checking objects")
+    for_each(preparation.store, list(missing.items()), "Preparing objects")

@@ -24,6 +24,7 @@ from rma2_jax.tasks import TASKS, plugins, task_fields
 from rma2_jax.training.loop import Resources
 
 _PARSERS: Any = {int: flags.IntegerParser, float: flags.FloatParser, str: flags.ArgumentParser}
+_PARSERS[bool] = flags.BooleanParser
 
 
 class _Value(flags.ArgumentParser[Any]):

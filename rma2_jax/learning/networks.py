@@ -41,6 +41,12 @@ class Pooling(nn.Module):
         return (x * items.focus[..., None]).sum(-2) + amend(others)
 
 
+def _standardized(x: Array) -> Array:
+    """Layer normalization, with no weights of its own."""
+    x -= x.mean(-1, keepdims=True)
+    return x / jnp.sqrt((x * x).mean(-1, keepdims=True) + 1e-5)
+
+
 class Mlp(nn.Module):
     """Hidden layers, then a linear output whose initial weights are scaled by `gain`."""
 
@@ -49,13 +55,15 @@ class Mlp(nn.Module):
     gain: float = 1.0
     activation: str = "relu"
     item_hidden: Sequence[int] = ()
+    layer_norm: bool = False
 
     @nn.compact
     def __call__(self, x: Array, items: Items | None = None) -> Array:
         if items:
             x = jnp.concatenate([x, Pooling(self.item_hidden)(items)], -1)
         for width in self.hidden:
-            x = ACTIVATIONS[self.activation](nn.Dense(width)(x))
+            x = nn.Dense(width)(x)
+            x = ACTIVATIONS[self.activation](_standardized(x) if self.layer_norm else x)
         initial = nn.initializers.variance_scaling(self.gain**2, "fan_in", "uniform")
         return nn.Dense(self.outputs, kernel_init=initial)(x)
 
@@ -103,6 +111,7 @@ class Actor(nn.Module):
     min_std: float
     activation: str
     item_hidden: Sequence[int] = ()
+    layer_norm: bool = False
     bins: int = 0
 
     @nn.compact
@@ -112,7 +121,8 @@ class Actor(nn.Module):
         if image is not None:
             features = jnp.concatenate([features, DepthCnn()(image)], -1)
         outputs = self.actions * (self.bins or 1)
-        mean = Mlp(self.hidden, outputs, 0.01, self.activation, self.item_hidden)(features, items)
+        layers = self.activation, self.item_hidden, self.layer_norm
+        mean = Mlp(self.hidden, outputs, 0.01, *layers)(features, items)
         if self.bins:
             terms = mean.reshape(*mean.shape[:-1], -1, self.bins)
             return Categorical(nn.log_softmax(terms @ _ordered_basis(self.bins)))

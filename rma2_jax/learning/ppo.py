@@ -18,6 +18,7 @@ from rma2_jax.settings import RATES, SHARES, Settings, setting
 Tree = Any
 Auxiliary = Callable[[Tree, Array], Array] | None  # a loss, from the policy's parameters and a key
 _BOUND_WEIGHT, _MAX_GRAD_NORM = 0.01, 0.5
+_MAX_LOG_WEIGHT = 1.0  # So that no stale sample outweighs the rest.
 
 
 class PpoConfig(Settings):
@@ -77,6 +78,9 @@ class Ppo:
     critic: Callable[[Tree, Tree], Array]
     config: PpoConfig
     spread: Callable[[Tree], Tree] = lambda rows: rows  # shards a minibatch over devices
+    # An older policy acted. The ratio is still taken against it, but is clipped about its value at
+    # the update's start (arXiv 2110.00641). Else the last update would have used up the clip.
+    lagged: bool = False
 
     def update(
         self, state: State, batch: Batch, key: Array, progress: Array, auxiliary: Auxiliary = None
@@ -150,6 +154,10 @@ class Ppo:
             valid,
         )
         flat = jax.tree.map(lambda column: column.reshape(-1, *column.shape[2:]), samples)
+        if self.lagged:
+            now = self.policy(state.params["policy"], flat.inputs).log_prob(flat.actions)
+            weights = jnp.exp(jnp.minimum(now - flat.log_probs, _MAX_LOG_WEIGHT))
+            flat = flat._replace(log_probs=now, advantages=weights * flat.advantages)
         return flat, returns, 1 - variance / centred(targets)[1]
 
     def _loss(self, params: Tree, samples: _Samples, clip: Array) -> tuple[Array, dict[str, Array]]:

@@ -13,6 +13,7 @@ from jax import Array
 from rma2_jax.agents.agent import Agent, Decision, Weights
 from rma2_jax.envs.advance import EnvState, Finite, Limits, TimeStep, advance, control, zero_unless
 from rma2_jax.envs.env import Command, Env
+from rma2_jax.rollout.packing import Packed, pack, unpack
 from rma2_jax.scene.episode import Episode
 
 Tree = Any
@@ -98,11 +99,10 @@ class Actor:
         successes: Array,
         weights: Weights,
         before: ActorState,
-        episodes: Episode,
-        numbers: Array,
-        reading: Any,
-        key: Array,
-    ) -> tuple[ActorState, Result]:
+        given: Packed,
+    ) -> tuple[ActorState, Packed]:
+        """From the episodes, their numbers, a reading and a key's data, to a `Result`."""
+        episodes, numbers, reading, key = unpack(given)
         config, env, key = self.config, self.env, jax.random.wrap_key_data(key)
         steps = horizons[numbers // len(env.names) % len(horizons)] * env.num_objects(episodes)
         steps = jnp.where(before.cut, 1 + numbers % steps, steps)
@@ -126,4 +126,4 @@ class Actor:
         transition = Transition(kept, rewards, step.broken, step.terminated, state.done, own, notes)
         tally = jnp.stack([state.successes, state.age, state.total_reward, before.cut], -1)
         after = ActorState(state, decision.history, action, before.cut & ~state.done)
-        return after, Result(command, transition, tally, Finite.of(step, action))
+        return after, pack(Result(command, transition, tally, Finite.of(step, action)))

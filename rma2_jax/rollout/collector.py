@@ -16,6 +16,7 @@ from rma2_jax.envs.group import EnvGroup
 from rma2_jax.goals.fixed import EpisodeSource, Outcome
 from rma2_jax.learning import ppo
 from rma2_jax.rollout.actor import Actor, ActorState, Result, Transition
+from rma2_jax.rollout.packing import pack_on_host, unpack_on_host
 from rma2_jax.rollout.timer import Timer
 
 
@@ -100,9 +101,9 @@ class Collector:
         with timer("act"):
             state = group.state or self._actor.init(reading.state)
             key = rng.integers(2**32, size=2, dtype=np.uint32)
-            given = group.episodes, group.numbers, reading
-            state, result = self._actor.step(weights, state, *given, key)
-            result = jax.device_get(result)
+            given = pack_on_host((group.episodes, group.numbers, reading, key))
+            state, packed = self._actor.step(weights, state, given)
+            result = unpack_on_host(packed)
             result.finite.check()
             return state, result
 

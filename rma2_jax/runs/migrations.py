@@ -66,7 +66,15 @@ def _from_format_1(old: Stored) -> Stored:
     return Stored(about | {"settings": settings, "progress": progress}, arrays, old.workdir)
 
 
-MIGRATIONS: list[Callable[[Stored], Stored]] = [_from_format_1]
+def _from_format_2(old: Stored) -> Stored:
+    """It did not say which settings were defaults, and those of the recipes have changed since."""
+    chosen = {"task", "objects", "object_scale", "method", "goals", "ranges", "reward", "seed"}
+    implied = {name: x for name, x in old.about["settings"].items() if name not in chosen}
+    old = old._replace(about=old.about | {"implied": implied})
+    return adding(layer_norm=False, policy_lag=0)(old)
+
+
+MIGRATIONS: list[Callable[[Stored], Stored]] = [_from_format_1, _from_format_2]
 
 
 def format_version() -> int:

@@ -124,7 +124,7 @@ class Checkpoint:
     objects_digest: str
     task_digest: str  # of the code of a user's task
     run_id: str  # drawn when the run began
-    implied: Flags = dataclasses.field(default_factory=dict)  # the settings that migrations added
+    implied: Flags = dataclasses.field(default_factory=dict)  # the settings that no user chose
     format_version: int = 0  # of the files, if it was read from any
 
     def to_json(self) -> dict[str, Any]:

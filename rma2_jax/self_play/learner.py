@@ -59,18 +59,22 @@ class SelfPlayLearner:
         game, offered = self._game, self._game.demonstrations
         shown = [offered[i] for i in rng.permutation(len(offered))[: self._most_shown]]
         offered.clear()
+        turns, latest = (
+            game.turns,
+            game.latest,
+        )  # A reset may replace them before the jobs are done.
 
         def bobs() -> Any:
             real = np.arange(self._most_shown) < len(shown)
-            records = stack(shown or [cast(Record, game.latest)], self._most_shown)
+            records = stack(shown or [cast(Record, latest)], self._most_shown)
             return rollout.for_learning(), _index((records, real), None)
 
         def alices() -> Any:
-            return _index(stack([game.turns.popleft() for _ in range(self._alice_turns)]), None)
+            return _index(stack([turns.popleft() for _ in range(self._alice_turns)]), None)
 
         jobs = [
-            UpdateJob(self._bob, game.latest is not None, bobs),  # Before that he has not played.
-            UpdateJob(self._alice, len(game.turns) // self._alice_turns, alices),
+            UpdateJob(self._bob, latest is not None, bobs),  # Before that he has not played.
+            UpdateJob(self._alice, len(turns) // self._alice_turns, alices),
         ]
         return jobs, {"self_play/demonstrations": len(shown)}
 

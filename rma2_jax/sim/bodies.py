@@ -27,6 +27,7 @@ class Placement(NamedTuple):
     link: int
     material: physx.PhysxMaterial
     groups: list[int]
+    lag: float = 0.0  # the solver's, for any joints
 
 
 class Placed:
@@ -69,6 +70,14 @@ class MassProperties(NamedTuple):
         body.mass, body.inertia, body.cmass_local_pose = self
 
 
+def set_drive(
+    joint: physx.PhysxArticulationJoint, lag: float, stiffness: float, damping: float, *limit: float
+) -> None:
+    """Gives a joint its drive, and the extra inertia that a solver's `lag` stands for."""
+    joint.set_drive_properties(stiffness, damping, *limit)
+    joint.armature += lag * damping
+
+
 class Blueprint:
     """What all bodies of one model share. The arguments are those of an `ObjectModel`."""
 
@@ -77,13 +86,6 @@ class Blueprint:
         self._pieces_file = str(path.with_suffix(".obj"))
         volume = float(geometry.volume)
         self._mass = MassProperties.from_tensor(volume, np.zeros(3), geometry.inertia)
-        # PhysX handles boxes faster than hulls.
-        boxes = [(piece.mean(0), np.ptp(piece, axis=0) / 2) for piece in geometry.pieces]
-        boxy = all(
-            len(piece) == 8 and np.allclose(np.abs(piece - centre), half_size, atol=1e-6)
-            for piece, (centre, half_size) in zip(geometry.pieces, boxes, strict=True)
-        )
-        self._boxes = boxes if boxy else []
 
     def place(self, placement: Placement) -> Placed:
         """A free body, or with no density a fixed one. Its origin is its centre of mass."""
@@ -109,11 +111,11 @@ class Blueprint:
         return MassProperties.from_tensor(gain * mass, np.zeros(3), inertia)
 
     def _shapes(self, scale: np.ndarray, material: Any) -> Iterator[physx.PhysxCollisionShape]:
-        for centre, half_size in self._boxes:
+        for centre, half_size in self.geometry.boxes:  # PhysX handles them faster than hulls.
             shape = physx.PhysxCollisionShapeBox(half_size * scale, material)
             shape.local_pose = sapien.Pose(centre * scale)
             yield shape
-        if not self._boxes:  # SAPIEN cooks a file's hulls once, but an array's every time.
+        if not self.geometry.boxes:  # SAPIEN cooks a file's hulls once, but an array's every time.
             hulls = physx.PhysxCollisionShapeConvexMesh
             yield from hulls.load_multiple(self._pieces_file, scale, material)
 

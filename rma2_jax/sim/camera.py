@@ -3,23 +3,20 @@
 import functools
 import math
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 import sapien
 
-from rma2_jax.assets.generated import shapes
 from rma2_jax.assets.model import Geometry
-from rma2_jax.assets.rays import RayCaster
+from rma2_jax.assets.rays import MISS, RayCaster
 from rma2_jax.robots.robot import Robot
 from rma2_jax.sim.bodies import Solid
 from rma2_jax.sim.robot import box_pose, finger_pose, hand_pose
 
 _UNSCALED = np.ones(3, np.float32)
+_NOT_PARALLEL = np.float32(1e-12)
 _FINGER_STEPS = 4000  # per metre
-_QUADS = np.array(
-    [[0, 1, 3, 2], [4, 6, 7, 5], [0, 4, 5, 1], [2, 3, 7, 6], [0, 2, 6, 4], [1, 5, 7, 3]]
-)
-_TRIANGLES = np.concatenate([_QUADS[:, :3], _QUADS[:, [0, 2, 3]]])
 
 
 @functools.cache
@@ -29,11 +26,20 @@ def _caster(geometry: Geometry) -> tuple[RayCaster, float]:
     return RayCaster(geometry.vertices, geometry.faces), radius
 
 
-def _cast(
-    caster: RayCaster, camera_in_mesh: sapien.Pose, rays: np.ndarray, scale: np.ndarray = _UNSCALED
-) -> np.ndarray:
-    frame = camera_in_mesh.to_transformation_matrix()[:3] / scale[:, None]
-    return caster.distances(frame[:3, 3], rays @ frame[:3, :3].T)
+def _in_mesh(camera_in_mesh: sapien.Pose, scale: np.ndarray) -> np.ndarray:
+    """The camera's axes and its origin, as columns [3, 4], in a mesh that has not been scaled."""
+    return camera_in_mesh.to_transformation_matrix()[:3] / scale[:, None]
+
+
+def _box_depth(camera: np.ndarray, columns: np.ndarray, centre: Any, half_size: Any) -> np.ndarray:
+    """How far the rays [3, N] go before they meet a box. This is far quicker than a mesh of one."""
+    inverse = 1 / (camera[:, :3] @ columns + _NOT_PARALLEL)
+    middle, half = (centre - camera[:, 3])[:, None] * inverse, half_size[:, None] * abs(inverse)
+    (a, b, c), (d, e, f) = middle - half, middle + half  # Each pair of faces is met at these.
+    enters, leaves = np.maximum(np.maximum(a, b), c), np.minimum(np.minimum(d, e), f)
+    depth = np.where(enters < 0, leaves, enters)
+    depth[(enters > leaves) | (depth <= 0)] = MISS
+    return depth
 
 
 @functools.cache  # All the scenes of a process share one, and so its views of the fingers.
@@ -46,17 +52,18 @@ class DepthCamera:
         self._rays = robot.camera.rays().reshape(-1, 3)  # The distance along one is the z-depth.
         self._columns = self._rays.T.copy()  # A vector multiplies long rows faster than short ones.
         self._unit_columns = self._columns / np.linalg.norm(self._columns, axis=0)
-        self._boxes = [
-            (RayCaster(shapes.box(box.size), _TRIANGLES), box_pose(box).inv())
-            for box in robot.hand.finger.boxes
-        ]
         self._finger_depth = functools.cache(self._cast_finger)
 
     def _cast_finger(self, side: int, opening: int) -> np.ndarray:
         """The fingers are fixed to the camera but for their opening, so each view is cast once."""
         finger = finger_pose(self._hand, side, opening / _FINGER_STEPS)
         camera = finger.inv() * sapien.Pose(self._lens.position)
-        return np.min([_cast(box, pose * camera, self._rays) for box, pose in self._boxes], axis=0)
+        depths = [
+            _box_depth(_in_mesh(box_pose(box).inv() * camera, _UNSCALED), self._columns, 0, half)
+            for box in self._hand.finger.boxes
+            for half in [np.float32(box.size) / 2]
+        ]
+        return np.min(depths, axis=0)
 
     def _rays_through(self, centre: np.ndarray, radius: float) -> np.ndarray:
         """The indices of the rays that meet a sphere, which is given in the camera's frame."""
@@ -72,9 +79,13 @@ class DepthCamera:
             steps = round(min(max(0.0, opening), self._hand.finger.travel) * _FINGER_STEPS)
             np.minimum(depth, self._finger_depth(side, steps), out=depth)
         for geometry, scale, place in solids:
+            camera = _in_mesh(place.inv() * pose, scale)
+            if len(geometry.boxes) == 1:
+                np.minimum(depth, _box_depth(camera, self._columns, *geometry.boxes[0]), out=depth)
+                continue
             caster, radius = _caster(geometry)
             rays = self._rays_through((pose.inv() * place).p, radius * max(scale.tolist()))
             if len(rays):
-                seen = _cast(caster, place.inv() * pose, self._rays.take(rays, axis=0), scale)
+                seen = caster.distances(camera[:, 3], self._rays.take(rays, 0) @ camera[:, :3].T)
                 depth[rays] = np.minimum(depth[rays], seen)
         return depth.clip(*self._lens.depths).reshape(self._lens.pixels, -1)

@@ -9,7 +9,7 @@ import sapien
 from sapien import physx
 
 from rma2_jax.assets.mechanism import Joint, Mechanism
-from rma2_jax.sim.bodies import Blueprint, MassProperties, Placed, Placement, Solid
+from rma2_jax.sim.bodies import Blueprint, MassProperties, Placed, Placement, Solid, set_drive
 
 # (friction, damping) of the joints
 _HANDLE = (0.1, 2.0)
@@ -63,7 +63,7 @@ class _Articulated(Placed):
         self._starts = {}
         for link, joint, (*ends, turn) in zip(links[1:], joints, blueprint.pivots, strict=True):
             frames = [sapien.Pose(scale * end, turn) for end in ends]
-            low, high = _connect(link.joint, joint, frames, scale[0])
+            low, high = _connect(link.joint, joint, frames, scale[0], placement.lag)
             is_target = link is links[placement.link] and joint.limits
             self._starts[link.joint] = low if is_target else min(max(0.0, low), high)
         self.component, self._articulation = links[placement.link], links[0].articulation
@@ -88,7 +88,11 @@ class _Articulated(Placed):
 
 
 def _connect(
-    made: physx.PhysxArticulationJoint, joint: Joint, frames: list[sapien.Pose], scale: float
+    made: physx.PhysxArticulationJoint,
+    joint: Joint,
+    frames: list[sapien.Pose],
+    scale: float,
+    lag: float,
 ) -> tuple[float, float]:
     """Sets up a joint, and returns its limits."""
     limits = np.array(joint.limits or (-math.inf, math.inf)) * (scale if joint.slides else 1)
@@ -96,5 +100,5 @@ def _connect(
     made.pose_in_parent, made.pose_in_child = frames
     made.limit = limits
     made.friction, damping = _HANDLE if joint.is_handle else _OTHER
-    made.set_drive_properties(0.0, damping)
+    set_drive(made, lag, 0.0, damping)
     return limits[0], limits[1]

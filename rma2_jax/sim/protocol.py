@@ -23,12 +23,18 @@ class Solver:
     pad_offset: float  # The contact offset of the finger pads.
     # Temporal Gauss-Seidel with persistent contact manifolds, in place of projected and without.
     modern: bool
+    stride: int = 1  # It takes about so many physics steps as one.
+    # Each joint gets this many seconds times its damping as extra inertia, which delays it as long.
+    # Light links under stiff drives take many iterations to converge, and heavier ones take few.
+    lag: float = 0.0
     physics_hz: int = PHYSICS_HZ
 
 
 SOLVERS = {
+    "coarse": Solver(5, 0, 0.0005, 0.005, modern=True, stride=3, lag=0.003),
     "fast": Solver(5, 0, 0.0005, 0.005, modern=True),
     "close": Solver(25, 1, 0.002, 0.005, modern=False),
+    "light": Solver(6, 0, 0.02, 0.02, modern=False, lag=0.002),
     "reference": Solver(25, 1, 0.02, 0.02, modern=False),
 }
 
@@ -50,6 +56,11 @@ class Setup:
     def num_scenes(self) -> int:
         """Of each group. Scene s holds environments s, s + num_scenes and so on, on any worker."""
         return -(-self.num_envs // ENVS_PER_SCENE)
+
+    @property
+    def substeps(self) -> int:
+        """The solver's steps in one control step."""
+        return -(-self.solver.physics_hz // self.control_hz // self.solver.stride)
 
     @property
     def record(self) -> np.dtype:

@@ -8,7 +8,8 @@ import sapien
 from sapien import physx
 
 from rma2_jax.robots.robot import Box, Hand, Inertial, Robot
-from rma2_jax.sim.bodies import MassProperties
+from rma2_jax.sim.bodies import MassProperties, set_drive
+from rma2_jax.sim.protocol import Solver
 
 
 def _turn(axis: int, angle: float) -> sapien.Pose:
@@ -64,7 +65,7 @@ def _boxes(
 
 
 def build_robot(
-    robot: Robot, scene: sapien.Scene, base: sapien.Pose, groups: list[int], pad_offset: float
+    robot: Robot, scene: sapien.Scene, base: sapien.Pose, groups: list[int], solver: Solver
 ) -> physx.PhysxArticulation:
     """Adds the robot to `scene`. Its links are the base, the arm's, and the two fingers.
 
@@ -97,7 +98,7 @@ def build_robot(
         joint = link.joint
         joint.type, joint.pose_in_parent, joint.pose_in_child = kind, origin * axis, axis
         joint.limit, joint.friction = np.array(limits), 0.0
-        joint.set_drive_properties(*robot.drive)
+        set_drive(joint, solver.lag, *robot.drive)
         return link
 
     last = root
@@ -110,7 +111,7 @@ def build_robot(
         last = add_link(last, "revolute_unwrapped", origin, _X_TO_Z, arm.limits, parts, shapes)
     for side in range(2):
         shapes = _boxes(finger.boxes[:-1], rubber)  # The last lies inside the palm.
-        shapes[0].contact_offset = pad_offset
+        shapes[0].contact_offset = solver.pad_offset
         for shape in shapes:
             shape.patch_radius = shape.min_patch_radius = finger.patch_radius
         origin = in_last_link * finger_pose(hand, side, 0.0)

@@ -45,8 +45,7 @@ class _Cell:
         self.groups = [1 << index, 1 << index, 0, 0]
         base = sapien.Pose(self.origin + setup.robot.base_position)
         no_self_collision = [*self.groups[:2], 1, 0]
-        pad_offset = setup.solver.pad_offset
-        self.robot = build_robot(setup.robot, scene, base, no_self_collision, pad_offset)
+        self.robot = build_robot(setup.robot, scene, base, no_self_collision, setup.solver)
         self.last_link = self.robot.links[len(setup.robot.arm)]
         # PhysX allows 65,536 materials in all, so each is made once and then changed.
         self.materials = [physx.PhysxMaterial(1, 1, _RESTITUTION) for _ in range(setup.num_bodies)]
@@ -63,7 +62,7 @@ class World:
         physx.set_body_config(*iterations, _SLEEP_THRESHOLD)
         physx.set_shape_config(solver.contact_offset)
         self._system = physx.PhysxCpuSystem()
-        self._system.timestep = 1 / solver.physics_hz
+        self._system.timestep = 1 / (setup.control_hz * setup.substeps)
         self._scene = sapien.Scene([self._system])  # With no render system, it needs no Vulkan.
         self._scene.add_entity(_table())
         self._setup, self._camera = setup, DepthCamera(setup.robot)
@@ -110,7 +109,8 @@ class World:
                 continue
             material.static_friction = material.dynamic_friction = friction
             where = sapien.Pose(pose[:3] + cell.origin, pose[3:])
-            placement = Placement(scale, density, where, link, material, cell.groups)
+            lag = self._setup.solver.lag
+            placement = Placement(scale, density, where, link, material, cell.groups, lag)
             cell.bodies.append(_blueprint(self._setup.geometry_paths[model]).place(placement))
             cell.bodies[-1].join(self._scene)
 
@@ -124,7 +124,7 @@ class World:
             for body, force in zip(cell.bodies, forces, strict=True)
             if any(force)
         ]
-        for _ in range(self._setup.solver.physics_hz // self._setup.control_hz):
+        for _ in range(self._setup.substeps):
             for push, force in pushes:  # PhysX forgets a force after each substep.
                 push(force, _NO_TORQUE)
             self._system.step()

@@ -26,15 +26,20 @@ _TABLE_MARGIN = 0.06
 ITEM_GROUPS, ITEM_MASKS = ("object", "goal"), ("present", "focus")
 # The observation groups that a real robot has. The others exist only in simulation.
 DEPLOYABLE_GROUPS = ("agent", *ITEM_GROUPS, *ITEM_MASKS, "depth")
+# With dense rewards, frequent updates that trust the critic learn from fewer steps. Normalized
+# layers bear the higher rate.
+DENSE_REWARDS = {
+    "activation": "elu",
+    "layer_norm": True,
+    "rollout_steps": 8,
+    "gae_lambda": 0.75,
+    "learning_rate": 1.5e-3,
+}
 # The part of their recipes that the harder tasks share.
-THREE_PHASES = {
-    "adapter_steps": 400_000,
-    "tuning_steps": 900_000,
-    "num_envs": 512,
-    "minibatch_size": 640,
-    "hidden": (384, 256, 128),
-    "learning_rate": 5e-4,
-    "final_learning_rate": 3e-5,
+THREE_PHASES = DENSE_REWARDS | {
+    "adapter_steps": 250_000,
+    "tuning_steps": 400_000,
+    "tuning_learning_rate": 3e-4,
     "discount": 0.9,
     "acting_noise": 0.7,
 }

@@ -7,7 +7,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.scipy import linalg
 
 from rma2_jax.robots import DEFAULT_ROBOT
 from rma2_jax.robots.robot import Robot
@@ -63,6 +62,19 @@ def tcp_frame(joints: Array, robot: Robot = DEFAULT_ROBOT) -> Frame:
     return kinematics(joints, robot)[0]
 
 
+def _solve(matrix: Array, vector: Array) -> Array:
+    """Gauss-Jordan elimination, for a small positive definite matrix, which needs no pivoting.
+
+    Batched, this is several times quicker than a call of LAPACK or cuSOLVER for each matrix.
+    """
+    rows = jnp.column_stack([matrix, vector])
+    for i in range(len(vector)):
+        pivot = rows[i, 1:] / rows[i, 0]
+        others = rows[:, 1:] - rows[:, :1] * pivot
+        rows = jnp.where(np.arange(len(vector))[:, None] == i, pivot, others)
+    return rows[:, 0]
+
+
 def inverse_kinematics(
     joints: Array, target: Frame, iterations: int, robot: Robot = DEFAULT_ROBOT
 ) -> Array:
@@ -77,7 +89,7 @@ def inverse_kinematics(
         turn = jnp.cross(tcp.axes, target.axes).sum(0) / 2
         error = jnp.concatenate([target.position - tcp.position, turn])
         gram = (jacobian[:, None] * jacobian).sum(-1) + _DAMPING**2 * jnp.eye(6)
-        change = (jacobian * linalg.cho_solve(linalg.cho_factor(gram), error)[:, None]).sum(0)
+        change = (jacobian * _solve(gram, error)[:, None]).sum(0)
         return jnp.clip(arm + change, lower, upper)
 
     return jax.lax.fori_loop(0, iterations, improve, joints[: len(lower)], unroll=iterations <= 2)

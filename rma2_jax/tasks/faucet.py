@@ -119,11 +119,12 @@ class Faucet(base.Task):
     def recipe(cls, chosen: Flags) -> dict[str, Any]:
         """Real handles are heavy and have short levers.
 
-        The reference solver's joint friction jams them unless they are pushed well, which the fast
-        one never teaches.
+        The reference solver's joint friction jams them unless they are pushed well, which the
+        coarse one never teaches.
         """
-        own = {"steps": 7_000_000, "held_starts": 0.35, "episode_steps": 70, "latent_size": 32}
-        real = {"steps": 5_500_000, "final_share": 0.25, "focus": 0.5}
+        own = {"steps": 2_200_000, "held_starts": 0.35, "episode_steps": 80, "latent_size": 32}
+        own |= {"focus": 0.5, "discount": 0.92, "entropy_weight": 0.003}
+        real = {"final_share": 0.25}
         return base.THREE_PHASES | own | ({} if chosen["objects"] == "faucets" else real)
 
     def sample(self, key: Array, model: Array, physics: Physics, assist: Assistance) -> Episode:

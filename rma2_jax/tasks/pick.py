@@ -21,14 +21,11 @@ STILL_SPEED = 0.2
 _TALL = 0.15
 _GOAL_DRAWS = 8  # All lie within 0.05 of the object less than once in 10¹² episodes.
 
+# By object set. The rest of each recipe depends on where the goals come from.
 _RECIPES: dict[str, dict[str, Any]] = {
     "cube": {
-        "steps": 700_000,
-        "adapter_steps": 130_000,
         "curriculum_steps": 120_000,
-        "rollout_steps": 12,
         "hidden": (128, 128),
-        "learning_rate": 1e-3,
         "final_learning_rate": 1e-4,
         "held_starts": 0.25,
         "adapter_hidden": (128, 128),
@@ -39,12 +36,26 @@ _RECIPES: dict[str, dict[str, Any]] = {
         "minibatch_size": 256,
         "discount": 0.85,
     },
-    "shapes": {"steps": 1_500_000, "adapter_steps": 200_000, "curriculum_steps": 300_000},
+    "shapes": {"curriculum_steps": 300_000},
 }
+_WITHOUT_ALICE: dict[str, dict[str, Any]] = {
+    "cube": {  # With normalized layers or less noise, it fumbles cubes larger than in training.
+        "steps": 500_000,
+        "adapter_steps": 90_000,
+        "curriculum_steps": 80_000,
+        "rollout_steps": 6,
+        "layer_norm": False,
+        "learning_rate": 1.2e-3,
+        "gae_lambda": 0.8,
+        "min_std": 0.25,
+        "entropy_weight": 0.005,
+        "acting_noise": 0.5,
+    },
+    "shapes": {"steps": 1_000_000, "adapter_steps": 200_000, "hidden": (192, 128)},
+}
+_REAL_OBJECTS = {"steps": 1_800_000, "adapter_steps": 250_000, "hidden": (192, 128)}
 _WITH_ALICE = {
-    "adapter_steps": 300_000,
-    "rollout_steps": 16,
-    "learning_rate": 7e-4,
+    "solver": "fast",
     "alice_steps": 30,
     "alice_epochs": 4,
     "alice_discount": 0.95,
@@ -99,10 +110,11 @@ class Pick(base.Playable):
 
     @classmethod
     def recipe(cls, chosen: Flags) -> dict[str, Any]:
-        """The flags' own defaults suit real objects. Generated ones are learned sooner."""
-        recipe = _RECIPES.get(chosen["objects"], {"acting_noise": 0.7})
-        longer = {"steps": 2_000_000} if "steps" in recipe else {}
-        return recipe | _WITH_ALICE | longer if chosen.get("goals") == "self_play" else recipe
+        """Generated objects are learned sooner than real ones."""
+        recipe = _RECIPES.get(objects := chosen["objects"], {"acting_noise": 0.7})
+        if chosen.get("goals") == "self_play":
+            return recipe | _WITH_ALICE | ({"steps": 2_000_000} if objects in _RECIPES else {})
+        return recipe | base.DENSE_REWARDS | _WITHOUT_ALICE.get(objects, _REAL_OBJECTS)
 
     def sample(self, key: Array, model: Array, physics: Physics, assist: Assistance) -> Episode:
         """The object rests anywhere in a 20 cm square."""

@@ -15,6 +15,7 @@ from rma2_jax.learning.ppo import PpoConfig
 from rma2_jax.self_play.game import SelfPlayConfig
 from rma2_jax.settings import EPISODES, SEEDS, Fields, Flags, Settings, checked, fields_of, setting
 from rma2_jax.tasks import TASKS, lookup, task_fields, task_settings
+from rma2_jax.training import machine
 from rma2_jax.training.phases import PhaseConfig
 
 # Stock environments are slower than ours, and their episodes have no training starts.
@@ -117,7 +118,9 @@ def resolve(**given: Any) -> Config:
     recipe = recipe and _shortened(recipe, defaults.get("steps", 0))
     if (method := METHODS.get(chosen.get("method", ""))) and method.adr:
         recipe = recipe | {"focus": 0.0}  # ADR steers by success itself.
-    recipe = _shortened({**recipe, **defaults}, given.get("steps", 0))
+    recipe = {**recipe, **defaults}
+    recipe = recipe if given.get("env_id") else machine.fitted(recipe, given)
+    recipe = _shortened(recipe, given.get("steps", 0))
     if (count := given.get("num_envs", 0)) > 0:
         usual = PhaseConfig.of(recipe)  # An update keeps its size, unless rollouts get too short.
         recipe["rollout_steps"] = max(usual.num_envs * usual.rollout_steps // count, 8)

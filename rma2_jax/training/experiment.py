@@ -32,7 +32,8 @@ class Experiment:
             self.env.check(agent.method.actor + agent.method.encoder)
         plays = config.goals.goals == "self_play"
         self.opponents = Opponents(config.self_play, self.env, agent) if plays else None
-        self._ppo = ppo.Ppo(agent.distribution, agent.value, config.ppo, self.parallel.spread)
+        networks, lagged = (agent.distribution, agent.value), bool(config.phases.policy_lag)
+        self._ppo = ppo.Ppo(*networks, config.ppo, self.parallel.spread, lagged)
         self._tunes = bool(config.phases.tuning_steps and agent.method.adapter)
         self.init = jax.jit(self._init)
 

@@ -7,8 +7,10 @@ checkpoint holds and nothing else, so a resumed run repeats the undisturbed one 
 import contextlib
 import copy
 import dataclasses
+import functools
 import time
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,7 +19,9 @@ import numpy as np
 from numpy.random import Generator
 from tqdm import tqdm
 
+from rma2_jax import runtime
 from rma2_jax.agents.state import Metrics, TrainState, UpdateJob
+from rma2_jax.rollout.collector import Rollout
 from rma2_jax.rollout.timer import Timer
 from rma2_jax.runs import checkpoints, metrics, schema
 from rma2_jax.runs.records import EVAL_FILE
@@ -28,6 +32,7 @@ from rma2_jax.training.simulation import Simulation
 
 _BAR = "{desc} {percentage:3.0f}%|{bar}| {n_fmt}/{total_fmt}{postfix}, {rate_fmt}, {remaining} left"
 _STYLE: Any = {"unit": " steps", "unit_scale": True, "bar_format": _BAR, "mininterval": 1}
+_Collected = tuple[list[Rollout], list[Generator]]  # for each seed
 
 
 class Resources(NamedTuple):
@@ -54,6 +59,7 @@ class Loop:
     ) -> None:
         self._runs, self._parallel, self._resources = runs, parallel, resources
         self._started, self._saved = started - runs[0].progress.wall_time, runs[0].progress.updates
+        self._ahead: _Collected | None = None  # during the last update. An interval ends with none.
 
     def run(self, phases: Sequence[Sequence[Phase]]) -> None:
         """Finishes each phase. When interrupted, it saves the latest weights for evaluation."""
@@ -107,7 +113,7 @@ class Loop:
         for phase, run in zip(phases, self._runs, strict=True):
             phase.starts.started = run.progress.episodes.get(name, 0)
         while min(self._steps(name)) < end:
-            rows = self._update(phases, simulation)
+            rows = self._update(simulation, end)
             for log, step, row in zip(self._logs, self._steps(name), rows, strict=False):
                 log.write(step, time.monotonic() - self._started, row)
             if rates := [row["success_rate"] for row in rows if "success_rate" in row]:
@@ -118,59 +124,84 @@ class Loop:
         self.save()
         simulation.reset()
 
-    def _update(self, phases: Sequence[Phase], simulation: Simulation) -> list[Metrics]:
-        timer, runs, parallel, name = Timer(), self._runs, self._parallel, phases[0].name
-        steps, states = self._steps(name), [run.state for run in runs]
+    def _collect(
+        self, simulation: Simulation, progresses: Sequence[Progress], timer: Timer
+    ) -> _Collected:
+        """The rollouts that follow `progresses`, by the newest weights."""
+        phase, host = simulation.phases[0], 1 + self._parallel.host
+        pairs = zip(simulation.phases, progresses, strict=True)
+        # They depend on nothing that a checkpoint lacks.
+        rngs = [np.random.default_rng([own.seed, now.updates, host]) for own, now in pairs]
+        weights = [run.state.acting(phase.tuned) for run in self._runs]
+        steps = [progress.steps.get(phase.name, 0) for progress in progresses]
+        return simulation.collect(weights, rngs, steps, timer), rngs
+
+    def _advanced(self, phases: Sequence[Phase], rollouts: list[Rollout]) -> list[Progress]:
+        """Each seed's progress, with these rollouts and the update on them."""
+        name, gather = phases[0].name, self._parallel.gather
+        taken = gather([rollout.steps for rollout in rollouts]).sum(0).tolist()
+        started = gather([phase.starts.started for phase in phases]).max(0).tolist()
+        progresses = [copy.deepcopy(run.progress) for run in self._runs]
+        for i, progress in enumerate(progresses):
+            progress.updates += 1
+            progress.steps[name] = progress.steps.get(name, 0) + taken[i]
+            progress.episodes[name] = started[i]
+            progress.sources[name] = copy.deepcopy(phases[i].starts.state)
+        return progresses
+
+    def _update(self, simulation: Simulation, end: float) -> list[Metrics]:
+        """With a policy lag it also collects the next rollouts, unless these reach step `end`."""
+        timer, phases, name = Timer(), simulation.phases, simulation.phases[0].name
+        before = [run.progress for run in self._runs]
         with timer("total"):
-            # They depend on nothing that a checkpoint lacks.
-            entropies = [(run.identity.settings["seed"], run.progress.updates) for run in runs]
-            own = [np.random.default_rng([*entropy, 1 + parallel.host]) for entropy in entropies]
-            weights = [state.acting(phases[0].tuned) for state in states]
-            rollouts = simulation.collect(weights, own, steps, timer)
-            rows, offers = [], []
-            for phase, rollout, rng in zip(phases, rollouts, own, strict=True):
+            rollouts, rngs = self._ahead or self._collect(simulation, before, timer)
+            rows, offers, self._ahead = [], [], None
+            for phase, rollout, rng in zip(phases, rollouts, rngs, strict=True):
                 with timer("sample"):
                     learned = phase.source.update(rollout.outcomes, rollout.transitions.notes)
                 with timer("learn"):
                     jobs, row = phase.jobs(rollout, rng)
                 rows.append(row | learned | rollout.summary())
                 offers.append(jobs)
-            with timer("learn"):
-                shared = [np.random.default_rng(entropy) for entropy in entropies]
-                for jobs in zip(*offers, strict=True):
-                    states = self._learn(jobs, states, shared, min(steps) / phases[0].steps, rows)
-            taken = parallel.gather([rollout.steps for rollout in rollouts]).sum(0).tolist()
-            started = parallel.gather([phase.starts.started for phase in phases]).max(0).tolist()
+            after = self._advanced(phases, rollouts)
+            learn = functools.partial(self._learn, phases, offers, rows, timer)
+            if phases[0].config.policy_lag and min(now.steps[name] for now in after) < end:
+                with ThreadPoolExecutor(1) as learner:
+                    learning = learner.submit(learn)
+                    self._ahead = self._collect(simulation, after, timer)
+                states = learning.result()
+            else:
+                states = learn()
 
-        advanced = []
-        for i, (run, row) in enumerate(zip(runs, rows, strict=True)):
-            progress = copy.deepcopy(run.progress)
-            progress.updates += 1
-            progress.steps[name], progress.episodes[name] = steps[i] + taken[i], started[i]
-            progress.sources[name] = copy.deepcopy(phases[i].starts.state)
-            advanced.append(run._replace(state=states[i], progress=progress))
+        for row, step, now in zip(rows, self._steps(name), after, strict=True):
             row |= {f"time/{stage}": seconds for stage, seconds in timer.seconds.items()}
-            row["steps_per_second"] = taken[i] / timer.seconds["total"]
-        self._runs = advanced  # At once, so that an interruption finds a whole state.
+            row["steps_per_second"] = (now.steps[name] - step) / timer.seconds["total"]
+        news = zip(self._runs, states, after, strict=True)
+        # At once, so that an interruption finds a whole state.
+        self._runs = [run._replace(state=state, progress=now) for run, state, now in news]
         return rows
 
     def _learn(
         self,
-        jobs: Sequence[UpdateJob],
-        states: list[TrainState],
-        rngs: list[Generator],
-        progress: float,
+        phases: Sequence[Phase],
+        offers: list[list[UpdateJob]],
         rows: list[Metrics],
+        timer: Timer,
     ) -> list[TrainState]:
-        """Does one job of every seed's, and adds the means of its metrics to `rows`."""
-        times = int(self._parallel.gather([job.times for job in jobs]).min())
-        for _ in range(times):
-            batches = [job.batch() for job in jobs]
-            seeds = np.array([rng.integers(2**31) for rng in rngs], np.int32)
-            results = self._parallel.update(jobs[0].update, states, batches, seeds, progress)
-            states = [state for state, _ in results]
-            for row, (_, measured) in zip(rows, results, strict=True):
-                row |= {k: row.get(k, 0) + v / times for k, v in jax.device_get(measured).items()}
+        """Does every seed's jobs, and adds the means of their metrics to `rows`."""
+        states, updates = [run.state for run in self._runs], self._runs[0].progress.updates
+        rngs = [np.random.default_rng([phase.seed, updates]) for phase in phases]
+        progress = min(self._steps(phases[0].name)) / phases[0].steps
+        with timer("learn"), runtime.standard_numerics():  # A thread does not inherit them.
+            for jobs in zip(*offers, strict=True):
+                times = int(self._parallel.gather([job.times for job in jobs]).min())
+                for _ in range(times):
+                    seeds = np.array([rng.integers(2**31) for rng in rngs], np.int32)
+                    given = states, [job.batch() for job in jobs], seeds, progress
+                    results = self._parallel.update(jobs[0].update, *given)
+                    states = [state for state, _ in results]
+                    for row, new in zip(rows, jax.device_get([r[1] for r in results]), strict=True):
+                        row |= {name: row.get(name, 0) + x / times for name, x in new.items()}
         return states
 
     def save(self, resumable: bool = True) -> None:

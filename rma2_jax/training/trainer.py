@@ -12,6 +12,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from rma2_jax.agents.agent import ARCHITECTURE
 from rma2_jax.agents.methods import METHODS
 from rma2_jax.agents.state import TrainState
 from rma2_jax.assets.inventory import Inventory, set_digest
@@ -21,6 +22,7 @@ from rma2_jax.runs import checkpoints, records
 from rma2_jax.runs import workdir as workdirs
 from rma2_jax.runs.schema import Checkpoint, Progress
 from rma2_jax.self_play.opponents import OpponentPool
+from rma2_jax.settings import Flags
 from rma2_jax.sim import pool
 from rma2_jax.tasks import lookup
 from rma2_jax.training.config import Config
@@ -62,10 +64,7 @@ def _train(
         resumed = {workdir: checkpoints.load(workdir, resumable=True) for workdir in configs}
         origin = next(filter(None, (*resumed.values(), teacher)), None)
         for workdir, stored in resumed.items():
-            # A setting that is newer than the run keeps what the run did, unless it is given.
-            given, implied = configs[workdir].given, origin.implied if origin else {}
-            kept = {name: implied[name] for name in implied.keys() - given}
-            configs[workdir] = config = configs[workdir].replace(**kept)
+            configs[workdir] = config = _inherited(configs[workdir], origin)
             workdirs.check_settings(workdir, config.flags, stored.settings if stored else None)
         resumed = _common_checkpoints(resumed)
         inventory = config.env.read_objects(digest=origin.objects_digest if origin else "")
@@ -89,6 +88,28 @@ def _train(
             _announce(inventory, origin)
         loop.run(list(zip(*(experiment.phases(c.run.seed) for c in configs.values()), strict=True)))
         return {w: _evaluation(w, config, resources) for w in configs} if writes else {}
+
+
+def _inherited(config: Config, origin: Stored) -> Config:
+    """What the user leaves open comes from the run itself, or its networks from `--init`.
+
+    So a run goes on as it began, though this machine or this release would choose otherwise.
+    """
+    offered: Flags = {}
+    if origin and origin.settings["task"] == config.env.task:
+        offered = origin.implied
+    elif config.run.init and not origin:
+        theirs = _lender(config).settings
+        offered = {name: theirs[name] for name in ARCHITECTURE}
+    return config.replace(**{name: offered[name] for name in offered.keys() - config.given})
+
+
+def _lender(config: Config) -> Checkpoint:
+    init, task = config.run.init, config.env.task
+    lender = checkpoints.require(checkpoints.locate(init))
+    if lookup(theirs := lender.settings["task"]).family != lookup(task).family:
+        raise InputError(f"--init={init} is a run of {theirs}, not of {task}")
+    return lender
 
 
 def _check_unchanged(workdir: Path, stored: Stored, teacher: Stored, digest: str) -> None:
@@ -144,21 +165,20 @@ def _seed_run(
         return SeedRun(workdir, state, stored.progress, dataclasses.replace(stored, arrays={}))
     progress = Progress(steps={"teacher": teacher.progress.steps["teacher"]} if teacher else {})
     marks = digest, lookup(config.env.task).digest, secrets.token_hex(8)
-    identity = Checkpoint(config.flags, experiment.agent.vocabulary, progress, {}, *marks)
+    implied = {name: x for name, x in config.flags.items() if name not in config.given}
+    identity = Checkpoint(config.flags, experiment.agent.vocabulary, progress, {}, *marks, implied)
     return SeedRun(workdir, _first_state(experiment, config, teacher), progress, identity)
 
 
 def _first_state(experiment: Experiment, config: Config, teacher: Stored) -> TrainState:
     """Fresh, or with what phase 1 left in `teacher` or in the run that `--init` names."""
-    fresh, init, task = experiment.init(config.run.seed), config.run.init, config.env.task
+    fresh = experiment.init(config.run.seed)
     state = fresh._replace(adapter=None, student=None)
     if teacher:
         state = teacher.restore(state)
-    elif init:
-        lender = checkpoints.require(checkpoints.locate(init))
-        if lookup(theirs := lender.settings["task"]).family != lookup(task).family:
-            raise InputError(f"--init={init} is a run of {theirs}, not of {task}")
-        if (state := lender.lend(state)).opponents:
+    elif config.run.init:
+        state = _lender(config).lend(state)
+        if state.opponents:
             pool = OpponentPool.create(state.opponents.alice, state.teacher.params["policy"])
             state = state._replace(opponents=pool)
     return state._replace(adapter=fresh.adapter, student=fresh.student)

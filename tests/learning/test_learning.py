@@ -1,3 +1,5 @@
+import dataclasses
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -124,6 +126,18 @@ def test_ppo_learns_at_any_reward_scale(bandit, reward_scale):
     np.testing.assert_allclose(
         bandit.actor.apply(state.params["policy"], inputs).mean, inputs / 2, atol=0.06
     )
+
+
+def test_a_stale_batch_is_weighed_by_its_ratio_and_still_has_the_whole_clip(bandit):
+    batch, key = bandit.batch(bandit.start, 0), jax.random.key(0)
+    still = bandit.ppo.config.replace(learning_rate=1e-8, final_learning_rate=1e-8)
+    plain = dataclasses.replace(bandit.ppo, config=still, lagged=False)
+    lagged = dataclasses.replace(plain, lagged=True)
+    stale = batch._replace(log_probs=batch.log_probs - np.log(1.5))
+    clipped = [x.update(bandit.start, stale, key, 0)[1]["clip_fraction"] for x in (plain, lagged)]
+    assert clipped == [1, 0]
+    fresh, weighed = (x._prepare(bandit.start, stale)[0].advantages for x in (plain, lagged))
+    np.testing.assert_allclose(weighed, 1.5 * fresh, rtol=1e-4)
 
 
 def test_ppo_ignores_samples_that_are_not_valid(bandit):

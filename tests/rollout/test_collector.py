@@ -106,3 +106,22 @@ def test_a_nan_resets_one_environment_and_spoils_nothing(untrained):
     updated, _ = jax.jit(job.update)(state, job.batch(), 0, 0.0)
     assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(updated))
     assert updated.normalizers["agent"].seen == 8 * 9 - 1
+
+
+def test_an_actor_step_is_one_call_with_one_buffer_each_way(untrained):
+    experiment, state = untrained
+    phase, crossings = experiment.phases(0)[0], []
+    actor = Actor(experiment.env, experiment.agent, phase.rollout)
+
+    def counting(*arguments, step=actor.step):
+        sent = [x for x in jax.tree.leaves(arguments) if not isinstance(x, jax.Array)]
+        kept, fetched = step(*arguments)
+        crossings.append((len(sent), len(jax.tree.leaves(fetched))))
+        return kept, fetched
+
+    actor.step = counting
+    with experiment.env.open(2, 3, 0, False, "fast") as simulator:
+        collector = Collector(simulator, actor, phase.source)
+        rollout = collector.collect(state.weights(), 5, RNG, 0, Timer())
+    assert crossings == [(1, 1)] * 2 * (5 + 1)  # Each group also looks ahead once.
+    assert all(isinstance(x, np.ndarray) for x in jax.tree.leaves(rollout.transitions))

@@ -1,3 +1,5 @@
+import dataclasses
+
 import jax
 import numpy as np
 import pytest
@@ -5,6 +7,7 @@ from conftest import HOME, advance, episodes, open_env, start
 from scipy.spatial.transform import Rotation
 
 from rma2_jax.robots.panda import PANDA
+from rma2_jax.sim.protocol import SOLVERS
 from rma2_jax.tasks import controller, frames
 
 LOWER, UPPER = np.array([link.limits for link in PANDA.arm]).T
@@ -56,6 +59,24 @@ def test_targets_stay_finite_and_legal_at_singularities_and_limits():
     targets = jax.vmap(controller.joint_targets)(joints, rng.uniform(-1, 1, (500, 7)))[:, :7]
     assert (targets >= LOWER - 1e-6).all() and (targets <= UPPER + 1e-6).all()
     assert (np.abs(targets - arms).max(1) > 1e-3).all()  # It never freezes.
+
+
+def test_the_coarse_solver_moves_the_arm_as_the_reference_does(cube):
+    """Without its extra inertia, so few iterations leave the first joint far behind."""
+
+    def moves(solver):
+        with open_env(cube, 8, solver) as env:
+            rng, joints = np.random.default_rng(0), [start(env, episodes(8, (2, 2, 0.02))).joints]
+            for change in rng.normal(0, 0.06, (10, 8, 9)) * (np.arange(9) < 7):
+                joints.append(advance(env, 1, joints[-1] + change).joints)
+        return np.diff(joints, axis=0)[..., :7]
+
+    exact, coarse = moves("reference"), SOLVERS["coarse"]
+    errors = [
+        np.linalg.norm(moves(solver) - exact, axis=(0, 1)) / np.linalg.norm(exact, axis=(0, 1))
+        for solver in (coarse, dataclasses.replace(coarse, lag=0))
+    ]
+    assert errors[0].max() < 0.25 and errors[1][0] > 0.6
 
 
 def test_the_simulated_arm_follows_the_action(cube):

@@ -165,4 +165,4 @@ def test_a_folder_of_faucets_ends_on_the_close_solver_under_every_method(tmp_pat
     for method in METHODS:
         config = resolve(task="faucet", objects=str(tmp_path), method=method)
         assert (config.phases.last_solver, config.goals.focus) == ("close", 0.5 * (method != "adr"))
-    assert resolve(task="faucet").phases.last_solver == "fast"
+    assert resolve(task="faucet").phases.last_solver == "coarse"

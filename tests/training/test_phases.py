@@ -49,6 +49,8 @@ def test_a_run_can_start_from_a_shipped_teacher(tmp_path):
     )
     report = trainer.train(tmp_path, config)
     assert report["success_rate"] > 0.7
+    began = checkpoints.require(tmp_path).settings
+    assert config.agent.layer_norm and (began["layer_norm"], began["activation"]) == (False, "relu")
 
 
 def test_phase_3_changes_a_copy_of_the_actor_and_nothing_else(tiny_run, tmp_path):
@@ -72,5 +74,5 @@ def test_phase_3_changes_a_copy_of_the_actor_and_nothing_else(tiny_run, tmp_path
 def test_phase_1_ends_on_the_final_solver_and_the_rest_follow(cube):
     experiment = experiment_for(cube, steps=1000, final_share=0.3, tuning_steps=7, adapter_steps=5)
     solvers = [phase.solvers for phase in experiment.phases(0)]
-    assert solvers == [{700: "fast", 1000: "close"}, {5: "close"}, {7: "close"}]
-    assert experiment_for(cube, steps=1000).phases(0)[0].solvers == {1000: "fast"}
+    assert solvers == [{700: "coarse", 1000: "close"}, {5: "close"}, {7: "close"}]
+    assert experiment_for(cube, steps=1000).phases(0)[0].solvers == {1000: "coarse"}

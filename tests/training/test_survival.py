@@ -6,6 +6,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import threading
 import time
 
 import chex
@@ -20,12 +21,13 @@ from rma2_jax.runs import checkpoints
 from rma2_jax.sim import pool, simulator
 from rma2_jax.training import loop, trainer
 from rma2_jax.training.config import resolve
+from rma2_jax.training.simulation import Simulation
 
 SMALL = {"num_envs": 16, "rollout_steps": 10, "eval_episodes": 1, "checkpoint_steps": 450}
 # Every phase, a curriculum that is under way, a source with a memory, and self-play.
 WHOLE = SMALL | {"steps": 1400, "adapter_steps": 1400, "tuning_steps": 1000, "goals": "self_play"}
 WHOLE |= {"focus": 0.5, "alice_steps": 4, "episode_steps": 5}
-WHOLE |= {"held_starts": 0.6, "hidden": (32,), "curriculum_steps": 1200}
+WHOLE |= {"policy_lag": 1, "held_starts": 0.6, "hidden": (32,), "curriculum_steps": 1200}
 
 
 def untimed(folder):
@@ -39,8 +41,8 @@ def after_each_update(monkeypatch, act):
     """Calls `act` with the number of updates that the run has had."""
     update = loop.Loop._update
 
-    def hooked(self, phases, simulation):
-        made = update(self, phases, simulation)
+    def hooked(self, simulation, end):
+        made = update(self, simulation, end)
         act(self._runs[0].progress.updates, simulation)
         return made
 
@@ -75,6 +77,28 @@ def test_a_run_stopped_in_every_phase_ends_with_the_same_bits(tmp_path, monkeypa
     chex.assert_trees_all_equal(*(checkpoints.require(run).arrays for run in (calm, stopped)))
     assert untimed(calm) == untimed(stopped)
     assert any("alice/kl" in row for row in rows(calm))
+
+
+def test_with_a_policy_lag_the_workers_simulate_during_each_update(tmp_path, monkeypatch):
+    """An update here cannot end until the next rollout has, and the last has none to wait for."""
+    collect, learn, ended, seen = Simulation.collect, loop.Loop._learn, threading.Semaphore(0), []
+
+    def collecting(simulation, weights, *rest):
+        rollouts = collect(simulation, weights, *rest)
+        seen.append(int(weights[0].normalizers["agent"].seen))
+        ended.release()
+        return rollouts
+
+    def learning(self, *arguments):
+        updates = self._runs[0].progress.updates
+        assert all(ended.acquire(timeout=60) for _ in range((2, 1, 1, 0)[updates]))
+        return learn(self, *arguments)
+
+    monkeypatch.setattr(Simulation, "collect", collecting)
+    monkeypatch.setattr(loop.Loop, "_learn", learning)
+    sizes = {"num_envs": 8, "rollout_steps": 50, "steps": 1400, "eval_episodes": 1}
+    trainer.train(tmp_path, resolve(method="oracle", policy_lag=1, **sizes))
+    assert seen == [0, 0, 400, 800]  # Each rollout but the first is one update behind.
 
 
 LONG = (*TINY, "--rollout_steps=15", "--steps=3600", "--checkpoint_steps=600", "--adapter_steps=1")

@@ -1,5 +1,8 @@
 """From a source to its geometry: mass from the solid that was drawn, contact from convex pieces."""
 
+import dataclasses
+from pathlib import Path
+
 import numpy as np
 import trimesh
 from scipy.spatial import ConvexHull
@@ -10,7 +13,7 @@ from rma2_jax.assets.meshes.geometry import build_geometry
 from rma2_jax.assets.meshes.shells import find_shells
 from rma2_jax.assets.meshes.solids import Solid
 from rma2_jax.assets.model import Geometry
-from rma2_jax.assets.sources import Source
+from rma2_jax.assets.sources import Source, write_whole
 from rma2_jax.errors import InputError
 
 SIZE_RANGE = (0.003, 1.0)  # An object's longest side, in metres.
@@ -67,3 +70,10 @@ def prepare(source: Source) -> Geometry:
     if (planes @ np.append(mass.centre, 1)).max() >= 0 and not source.is_link:
         raise InputError(f"{_label(source)} has its centre of mass outside its collision shapes")
     return build_geometry(pieces, mass, source.tilt)
+
+
+def store(path: Path, source: Source) -> None:
+    """Adds a source's geometry to the cache. The file at `path` comes last, and marks it done."""
+    geometry = prepare(source)
+    write_whole(path.with_suffix(".obj"), geometry.as_obj())
+    write_whole(path, dataclasses.asdict(geometry))

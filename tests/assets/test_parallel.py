@@ -1,0 +1,27 @@
+"""Filling the cache on every core."""
+
+import loky
+import pytest
+import trimesh
+
+from rma2_jax.assets.object_sets import RIGID
+from rma2_jax.errors import InputError
+
+
+def test_several_processes_give_what_one_does_and_name_a_bad_file(tmp_path, monkeypatch):
+    (parts := tmp_path / "parts").mkdir()
+    for side in (2, 3, 4):
+        trimesh.creation.box([side / 100] * 3).export(parts / f"{side}.stl")
+
+    def pieces(cores):
+        monkeypatch.setattr(loky, "cpu_count", lambda: cores)
+        monkeypatch.setenv("RMA2_CACHE", str(tmp_path / f"cache{cores}"))
+        models = RIGID.read(str(parts)).models
+        assert [m.geometry.volume for m in models] == pytest.approx([8e-6, 27e-6, 64e-6])
+        return [model.path.with_suffix(".obj").read_text() for model in models]
+
+    assert pieces(2) == pieces(1)
+    for name in ("huge", "huger"):
+        trimesh.creation.box([40, 40, 40 + len(name)]).export(parts / f"{name}.stl")
+    with pytest.raises(InputError, match=r"huge \(.* is 44 m long"):
+        pieces(2)
