@@ -36,7 +36,7 @@ Some more defaults follow the flags that you give. A shorter `--steps` shortens 
 and `--position_steps` to a third of it. `--num_envs` changes `--rollout_steps` so that an update
 keeps its size, and raises `--checkpoint_steps` to 500 for each environment. In `rearrange`,
 `--alice_steps` is 10 for each object, and `--init` sets `--position_steps` to 0. `--method=adr`
-sets `--focus` to 0.
+sets `--focus` to 0. [A GPU](scaling.md) changes some too.
 """
 
 

@@ -34,7 +34,6 @@ SOLVERS = {
     "coarse": Solver(5, 0, 0.0005, 0.005, modern=True, stride=3, lag=0.003),
     "fast": Solver(5, 0, 0.0005, 0.005, modern=True),
     "close": Solver(25, 1, 0.002, 0.005, modern=False),
-    "light": Solver(6, 0, 0.02, 0.02, modern=False, lag=0.002),
     "reference": Solver(25, 1, 0.02, 0.02, modern=False),
 }
 

@@ -36,7 +36,7 @@ DENSE_REWARDS = {
     "learning_rate": 1.5e-3,
 }
 # The part of their recipes that the harder tasks share.
-THREE_PHASES = DENSE_REWARDS | {
+THREE_PHASES = {
     "adapter_steps": 250_000,
     "tuning_steps": 400_000,
     "tuning_learning_rate": 3e-4,

@@ -39,21 +39,26 @@ _RECIPES: dict[str, dict[str, Any]] = {
     "shapes": {"curriculum_steps": 300_000},
 }
 _WITHOUT_ALICE: dict[str, dict[str, Any]] = {
-    "cube": {  # With normalized layers or less noise, it fumbles cubes larger than in training.
+    "cube": {
         "steps": 500_000,
         "adapter_steps": 90_000,
         "curriculum_steps": 80_000,
         "rollout_steps": 6,
-        "layer_norm": False,
         "learning_rate": 1.2e-3,
         "gae_lambda": 0.8,
-        "min_std": 0.25,
         "entropy_weight": 0.005,
         "acting_noise": 0.5,
     },
     "shapes": {"steps": 1_000_000, "adapter_steps": 200_000, "hidden": (192, 128)},
 }
-_REAL_OBJECTS = {"steps": 1_800_000, "adapter_steps": 250_000, "hidden": (192, 128)}
+_REAL_OBJECTS = {
+    "steps": 1_800_000,
+    "adapter_steps": 220_000,
+    "tuning_steps": 250_000,
+    "hidden": (192, 128),
+}
+# With normalized layers or less noise, a policy fumbles objects that are larger than in training.
+_ROBUST = {"layer_norm": False, "learning_rate": 1e-3, "min_std": 0.25, "entropy_weight": 0.003}
 _WITH_ALICE = {
     "solver": "fast",
     "alice_steps": 30,
@@ -114,7 +119,7 @@ class Pick(base.Playable):
         recipe = _RECIPES.get(objects := chosen["objects"], {"acting_noise": 0.7})
         if chosen.get("goals") == "self_play":
             return recipe | _WITH_ALICE | ({"steps": 2_000_000} if objects in _RECIPES else {})
-        return recipe | base.DENSE_REWARDS | _WITHOUT_ALICE.get(objects, _REAL_OBJECTS)
+        return recipe | base.DENSE_REWARDS | _ROBUST | _WITHOUT_ALICE.get(objects, _REAL_OBJECTS)
 
     def sample(self, key: Array, model: Array, physics: Physics, assist: Assistance) -> Episode:
         """The object rests anywhere in a 20 cm square."""
