@@ -24,8 +24,12 @@ class Stored(NamedTuple):
     workdir: Path
 
 
+ADDED: set[str] = set()  # The settings that an older run's flagfile may lack.
+
+
 def adding(**old_behaviour: Any) -> Callable[[Stored], Stored]:
     """A step that gives new settings the values with which older runs go on as they did."""
+    ADDED.update(old_behaviour)
 
     def step(old: Stored) -> Stored:
         added = {key: old.about.get(key, {}) | old_behaviour for key in ("settings", "implied")}
@@ -66,12 +70,15 @@ def _from_format_1(old: Stored) -> Stored:
     return Stored(about | {"settings": settings, "progress": progress}, arrays, old.workdir)
 
 
+_ADDED_IN_3 = adding(layer_norm=False, policy_lag=0)
+
+
 def _from_format_2(old: Stored) -> Stored:
     """It did not say which settings were defaults, and those of the recipes have changed since."""
     chosen = {"task", "objects", "object_scale", "method", "goals", "ranges", "reward", "seed"}
     implied = {name: x for name, x in old.about["settings"].items() if name not in chosen}
     old = old._replace(about=old.about | {"implied": implied})
-    return adding(layer_norm=False, policy_lag=0)(old)
+    return _ADDED_IN_3(old)
 
 
 MIGRATIONS: list[Callable[[Stored], Stored]] = [_from_format_1, _from_format_2]

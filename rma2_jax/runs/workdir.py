@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from rma2_jax.errors import InputError
+from rma2_jax.runs.migrations import ADDED
 from rma2_jax.runs.records import CONFIG_FILE, EVAL_FILE, METRICS_FILE, RESOLVED_FILE, flags_file
 from rma2_jax.settings import Flags, as_text
 
@@ -68,12 +69,13 @@ def write_config(workdir: Path, settings: Flags) -> None:
     """Writes the resolved settings as a flagfile, and replaces no file to do so."""
     lines = [f"--{name}={as_text(value)}\n" for name, value in settings.items()]
     content = "".join(lines).encode(errors="surrogateescape")
+    newer = {f"--{name}={as_text(settings[name])}".encode() for name in ADDED & settings.keys()}
     for path in (workdir / CONFIG_FILE, workdir / RESOLVED_FILE):
         if not os.path.lexists(path):
             with replacing(path) as partial:
                 partial.write_bytes(content)
         found = path.read_bytes() if path.is_file() else b""
-        if sorted(found.splitlines()) == sorted(content.splitlines()):
+        if set(found.splitlines()) ^ set(content.splitlines()) <= newer:
             return
 
 

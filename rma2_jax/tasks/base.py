@@ -26,9 +26,10 @@ _TABLE_MARGIN = 0.06
 ITEM_GROUPS, ITEM_MASKS = ("object", "goal"), ("present", "focus")
 # The observation groups that a real robot has. The others exist only in simulation.
 DEPLOYABLE_GROUPS = ("agent", *ITEM_GROUPS, *ITEM_MASKS, "depth")
-# With dense rewards, frequent updates that trust the critic learn from fewer steps. Normalized
-# layers bear the higher rate.
-DENSE_REWARDS = {
+# With dense rewards, frequent updates that trust the critic learn from fewer steps, and normalized
+# layers bear the higher rate. On real objects this costs success, so it is not the flags' default.
+QUICK = {
+    "solver": "coarse",
     "activation": "elu",
     "layer_norm": True,
     "rollout_steps": 8,

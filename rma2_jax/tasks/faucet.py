@@ -31,7 +31,6 @@ _REAL = {
     "tuning_steps": 900_000,
     "num_envs": 512,
     "episode_steps": 70,
-    "solver": "fast",
     "final_share": 0.25,
     "hidden": (384, 256, 128),
     "minibatch_size": 640,
@@ -139,7 +138,7 @@ class Faucet(base.Task):
         one never teaches.
         """
         both = {"held_starts": 0.35, "latent_size": 32, "focus": 0.5}
-        generated = base.DENSE_REWARDS | _GENERATED
+        generated = base.QUICK | _GENERATED
         return base.THREE_PHASES | both | (generated if chosen["objects"] == "faucets" else _REAL)
 
     def sample(self, key: Array, model: Array, physics: Physics, assist: Assistance) -> Episode:

@@ -123,7 +123,7 @@ class Peg(base.Task):
         steps = {"steps": 2_100_000, "adapter_steps": 150_000, "tuning_steps": 250_000}
         ending = {"final_solver": "reference", "final_share": 0.25}
         exploration = {"held_starts": 0.5, "scattered_starts": 0.15, "min_std": 0.12}
-        return base.THREE_PHASES | base.DENSE_REWARDS | steps | ending | exploration
+        return base.THREE_PHASES | base.QUICK | steps | ending | exploration
 
     def sample(self, key: Array, model: Array, physics: Physics, assist: Assistance) -> Episode:
         """A layout in which the peg and the block overlap is drawn again."""

@@ -21,7 +21,6 @@ STILL_SPEED = 0.2
 _TALL = 0.15
 _GOAL_DRAWS = 8  # All lie within 0.05 of the object less than once in 10¹² episodes.
 
-# By object set. The rest of each recipe depends on where the goals come from.
 _RECIPES: dict[str, dict[str, Any]] = {
     "cube": {
         "curriculum_steps": 120_000,
@@ -36,31 +35,23 @@ _RECIPES: dict[str, dict[str, Any]] = {
         "minibatch_size": 256,
         "discount": 0.85,
     },
-    "shapes": {"curriculum_steps": 300_000},
+    "shapes": {"steps": 1_500_000, "adapter_steps": 200_000, "curriculum_steps": 300_000},
 }
-_WITHOUT_ALICE: dict[str, dict[str, Any]] = {
-    "cube": {
-        "steps": 500_000,
-        "adapter_steps": 90_000,
-        "curriculum_steps": 80_000,
-        "rollout_steps": 6,
-        "learning_rate": 1.2e-3,
-        "gae_lambda": 0.8,
-        "entropy_weight": 0.005,
-        "acting_noise": 0.5,
-    },
-    "shapes": {"steps": 1_000_000, "adapter_steps": 200_000, "hidden": (192, 128)},
+# With normalized layers or less noise, the policy fumbles cubes that are larger than in training.
+_CUBE_ALONE = base.QUICK | {
+    "steps": 500_000,
+    "adapter_steps": 90_000,
+    "curriculum_steps": 80_000,
+    "rollout_steps": 6,
+    "layer_norm": False,
+    "learning_rate": 1.2e-3,
+    "gae_lambda": 0.8,
+    "min_std": 0.25,
+    "entropy_weight": 0.005,
+    "acting_noise": 0.5,
 }
-_REAL_OBJECTS = {
-    "steps": 1_800_000,
-    "adapter_steps": 220_000,
-    "tuning_steps": 250_000,
-    "hidden": (192, 128),
-}
-# With normalized layers or less noise, a policy fumbles objects that are larger than in training.
-_ROBUST = {"layer_norm": False, "learning_rate": 1e-3, "min_std": 0.25, "entropy_weight": 0.003}
 _WITH_ALICE = {
-    "solver": "fast",
+    "adapter_steps": 300_000,
     "alice_steps": 30,
     "alice_epochs": 4,
     "alice_discount": 0.95,
@@ -115,11 +106,11 @@ class Pick(base.Playable):
 
     @classmethod
     def recipe(cls, chosen: Flags) -> dict[str, Any]:
-        """Generated objects are learned sooner than real ones."""
+        """The flags' own defaults suit real objects. Generated ones are learned sooner."""
         recipe = _RECIPES.get(objects := chosen["objects"], {"acting_noise": 0.7})
         if chosen.get("goals") == "self_play":
             return recipe | _WITH_ALICE | ({"steps": 2_000_000} if objects in _RECIPES else {})
-        return recipe | base.DENSE_REWARDS | _ROBUST | _WITHOUT_ALICE.get(objects, _REAL_OBJECTS)
+        return recipe | _CUBE_ALONE if objects == "cube" else recipe
 
     def sample(self, key: Array, model: Array, physics: Physics, assist: Assistance) -> Episode:
         """The object rests anywhere in a 20 cm square."""

@@ -47,7 +47,7 @@ class PhaseConfig(Settings):
     policy_lag: int = setting(0, "1 simulates the next rollout during each update.", (0, 1))
     episode_steps: int = setting(50, "Length of a phase 1 episode.", (1, 1000))
     episode_successes: int = setting(3, "Successful steps that end one early.", (1, 1001))
-    solver: str = setting("coarse", "The solver that training starts on.", of=SOLVERS)
+    solver: str = setting("fast", "The solver that training starts on.", of=SOLVERS)
     final_solver: str = setting("close", "The one that it ends on, with --final_share.", of=SOLVERS)
     final_share: float = setting(0.0, "The share of phase 1 on it. Later phases follow.", SHARES)
     adapter_learning_rate: float = setting(1e-3, "Phase 2's first rate; it ends at 1/20.", RATES)

@@ -163,7 +163,7 @@ def test_flagfiles_are_valid(flagfile, call, monkeypatch):
         (train, "--workdir=new --goals=self_play --method=dr_vision", "needs --abc_weight=0"),
         (train, "--workdir=new --method=adr --focus=0.5", "choose one"),
         (train, "--workdir=new --init=peg", "is a run of peg"),
-        (train, "--workdir=new --init=pick_ycb", "has other networks"),
+        (train, "--workdir=new --init=pick_ycb --hidden=64", "has other networks"),
         (train, "--workdir=new --init=empty", "empty holds no checkpoint"),
         (evaluate, "--workdir=run --holdout=push", "needs a run of rearrange"),
         (evaluate, "--workdir=run --phase=3", "needs a run with --tuning_steps"),

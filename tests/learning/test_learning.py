@@ -134,7 +134,8 @@ def test_a_stale_batch_is_weighed_by_its_ratio_and_still_has_the_whole_clip(band
     plain = dataclasses.replace(bandit.ppo, config=still, lagged=False)
     lagged = dataclasses.replace(plain, lagged=True)
     stale = batch._replace(log_probs=batch.log_probs - np.log(1.5))
-    clipped = [x.update(bandit.start, stale, key, 0)[1]["clip_fraction"] for x in (plain, lagged)]
+    updates = [jax.jit(x.update)(bandit.start, stale, key, 0) for x in (plain, lagged)]
+    clipped = [metrics["clip_fraction"] for _, metrics in updates]
     assert clipped == [1, 0]
     fresh, weighed = (x._prepare(bandit.start, stale)[0].advantages for x in (plain, lagged))
     np.testing.assert_allclose(weighed, 1.5 * fresh, rtol=1e-4)

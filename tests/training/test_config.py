@@ -8,7 +8,7 @@ from rma2_jax.training.config import GROUPS, resolve
 
 
 def test_an_update_keeps_its_size_when_only_the_environments_change():
-    assert [resolve(num_envs=n).phases.rollout_steps for n in (8, 256, 1024)] == [384, 12, 8]
+    assert [resolve(num_envs=n).phases.rollout_steps for n in (8, 64, 1024)] == [192, 24, 8]
     assert resolve(num_envs=8, rollout_steps=5).phases.rollout_steps == 5
 
 

@@ -50,7 +50,7 @@ def test_a_run_can_start_from_a_shipped_teacher(tmp_path):
     report = trainer.train(tmp_path, config)
     assert report["success_rate"] > 0.7
     began = checkpoints.require(tmp_path).settings
-    assert config.agent.layer_norm and (began["layer_norm"], began["activation"]) == (False, "relu")
+    assert (config.agent.activation, began["activation"]) == ("elu", "relu")
 
 
 def test_phase_3_changes_a_copy_of_the_actor_and_nothing_else(tiny_run, tmp_path):

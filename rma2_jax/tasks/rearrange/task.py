@@ -32,7 +32,6 @@ _RECIPE = {
     "method": "dr",
     "goals": "self_play",
     "ranges": "nominal",
-    "solver": "fast",
     "steps": 11_000_000,
     "checkpoint_steps": 400_000,
     "loose_goals": 0.6,
