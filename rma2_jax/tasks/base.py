@@ -27,7 +27,7 @@ ITEM_GROUPS, ITEM_MASKS = ("object", "goal"), ("present", "focus")
 # The observation groups that a real robot has. The others exist only in simulation.
 DEPLOYABLE_GROUPS = ("agent", *ITEM_GROUPS, *ITEM_MASKS, "depth")
 # With dense rewards, frequent updates that trust the critic learn from fewer steps, and normalized
-# layers bear the higher rate. On real objects this costs success, so it is not the flags' default.
+# layers bear the higher rate. It costs success on real objects and the peg, so it is no default.
 QUICK = {
     "solver": "coarse",
     "activation": "elu",
@@ -38,9 +38,13 @@ QUICK = {
 }
 # The part of their recipes that the harder tasks share.
 THREE_PHASES = {
-    "adapter_steps": 250_000,
-    "tuning_steps": 400_000,
-    "tuning_learning_rate": 3e-4,
+    "adapter_steps": 400_000,
+    "tuning_steps": 900_000,
+    "num_envs": 512,
+    "minibatch_size": 640,
+    "hidden": (384, 256, 128),
+    "learning_rate": 5e-4,
+    "final_learning_rate": 3e-5,
     "discount": 0.9,
     "acting_noise": 0.7,
 }

@@ -23,20 +23,14 @@ _UNLIMITED = (0.0, np.pi / 2)
 _SURFACE_POINTS, _RIM_POINTS, _CLOUD_POINTS = 64, 24, 384
 _LENGTHS = ("centre", "pivot", "surface", "rim")
 _TRIES = 6  # of a training start, for one that touches nothing
-
-_GENERATED = {"steps": 2_200_000, "episode_steps": 80, "discount": 0.92, "entropy_weight": 0.003}
-_REAL = {
-    "steps": 5_500_000,
-    "adapter_steps": 400_000,
-    "tuning_steps": 900_000,
-    "num_envs": 512,
-    "episode_steps": 70,
-    "final_share": 0.25,
-    "hidden": (384, 256, 128),
-    "minibatch_size": 640,
-    "learning_rate": 5e-4,
-    "final_learning_rate": 3e-5,
-    "tuning_learning_rate": 2e-4,
+_GENERATED = base.QUICK | {
+    "steps": 2_200_000,
+    "adapter_steps": 250_000,
+    "tuning_steps": 400_000,
+    "episode_steps": 80,
+    "discount": 0.92,
+    "entropy_weight": 0.003,
+    "tuning_learning_rate": 3e-4,
 }
 
 
@@ -137,9 +131,9 @@ class Faucet(base.Task):
         The reference solver's joint friction jams them unless they are pushed well, which the fast
         one never teaches.
         """
-        both = {"held_starts": 0.35, "latent_size": 32, "focus": 0.5}
-        generated = base.QUICK | _GENERATED
-        return base.THREE_PHASES | both | (generated if chosen["objects"] == "faucets" else _REAL)
+        both = {"held_starts": 0.35, "latent_size": 32, "focus": 0.5, "acting_noise": 0.7}
+        real = base.THREE_PHASES | {"steps": 5_500_000, "episode_steps": 70, "final_share": 0.25}
+        return both | (_GENERATED if chosen["objects"] == "faucets" else real)
 
     def sample(self, key: Array, model: Array, physics: Physics, assist: Assistance) -> Episode:
         """The faucet stands within 5 cm and 15° of its place, and any one handle is the target."""

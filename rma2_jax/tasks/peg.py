@@ -119,11 +119,10 @@ class Peg(base.Task):
 
     @classmethod
     def recipe(cls, chosen: Flags) -> dict[str, Any]:
-        """Training ends on the reference solver, so that the policy meets the jams of a test."""
-        steps = {"steps": 2_100_000, "adapter_steps": 150_000, "tuning_steps": 250_000}
-        ending = {"final_solver": "reference", "final_share": 0.25}
+        """Training ends on the close solver, so that the policy meets the jams of a test."""
+        steps = {"steps": 4_500_000, "final_share": 0.12, "curriculum_steps": 800_000}
         exploration = {"held_starts": 0.5, "scattered_starts": 0.15, "min_std": 0.12}
-        return base.THREE_PHASES | base.QUICK | steps | ending | exploration
+        return base.THREE_PHASES | steps | exploration
 
     def sample(self, key: Array, model: Array, physics: Physics, assist: Assistance) -> Episode:
         """A layout in which the peg and the block overlap is drawn again."""
