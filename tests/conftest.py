@@ -58,7 +58,7 @@ TINY = (
 QUICK = {"num_envs": 128, "rollout_steps": 8, "minibatch_size": 128, "episode_steps": 30}
 QUICK |= {"discount": 0.8, "gae_lambda": 0.6, "ranges": "nominal", "scattered_starts": 0}
 QUICK |= {"activation": "elu", "learning_rate": 1.5e-3, "final_learning_rate": 4e-4}
-QUICK |= {"min_std": 0.15, "entropy_weight": 0.001}
+QUICK |= {"solver": "fast", "min_std": 0.15, "entropy_weight": 0.001}
 QUICK_FLAGS = [f"--{name}={value}" for name, value in QUICK.items()]
 
 _SLOWEST = "survival scale docs binaries plugins self_play phases rearrange evaluator notebooks"
