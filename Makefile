@@ -21,11 +21,12 @@ lint: $(READY)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# Sets up the paper's stack, and measures both it and us.
+# Sets up the paper's stack and today's peers, and measures them and us.
 benchmarks: $(READY)
 	$(BIN)/rma2-setup-maniskill2
 	$(UV) pip install --quiet --python $(STOCK_PYTHON) --requirement benchmarks/peer/requirements.txt
 	$(BIN)/python benchmarks/compare.py --out=runs/benchmarks
+	$(BIN)/python benchmarks/gpu_peers.py --out=runs/benchmarks/gpu_peers.json
 
 install: $(READY)
 

@@ -44,10 +44,10 @@ def run(usage: str, measure: Callable[[Path], dict[str, Any]]) -> None:
         publish(out, measure(Path(folder)))
 
 
-def peer(script: str, *arguments: object) -> list[Any]:
-    """The lines of JSON that one of the peer's scripts prints."""
+def peer(script: str, *arguments: object, python: Path | None = None) -> list[Any]:
+    """The lines of JSON that a peer's script prints, by default under ManiSkill2's Python."""
     path = Path(__file__).with_name("peer") / script
-    command = [interpreter.python(), "-EsuW", "ignore", path, *map(str, arguments)]
+    command = [python or interpreter.python(), "-EsuW", "ignore", path, *map(str, arguments)]
     lines = subprocess.check_output(command, text=True).splitlines()
     return [json.loads(line) for line in lines if line.startswith("{")]
 

@@ -13,7 +13,7 @@ _FLAGFILE = Path(__file__).parents[1] / "experiments" / "pick_cube_nominal.flags
 _GOAL = 0.9
 
 
-def _ours(workdir: Path, seed: int, cache: Path) -> dict[str, Any]:
+def ours(workdir: Path, seed: int, cache: Path) -> dict[str, Any]:
     """A whole run, of which only the last checkpoint is judged."""
     flags = [f"--flagfile={_FLAGFILE}", f"--seed={seed}", "--eval_episodes=1"]
     with mock.patch.dict(os.environ, RMA2_CACHE=str(cache.absolute())):
@@ -35,9 +35,9 @@ def _ours(workdir: Path, seed: int, cache: Path) -> dict[str, Any]:
 def measure(folder: Path, workers: int, peer_minutes: float) -> dict[str, Any]:
     """Our first run fills an empty cache. The others come before and after the peer's."""
 
-    def ours(name: str, seed: int) -> dict[str, Any]:
-        return _ours(folder / f"race_{name}{seed}", seed, folder / "race_cache")
+    def run(name: str, seed: int) -> dict[str, Any]:
+        return ours(folder / f"race_{name}{seed}", seed, folder / "race_cache")
 
-    cold, before = ours("cold", 0), ours("warm", 1)
+    cold, before = run("cold", 0), run("warm", 1)
     peer = processes.peer("learn.py", workers, 0, 60 * peer_minutes)
-    return {"cold": [cold], "warm": [before, ours("warm", 2), ours("warm", 3)], "peer": peer}
+    return {"cold": [cold], "warm": [before, run("warm", 2), run("warm", 3)], "peer": peer}

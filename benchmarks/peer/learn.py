@@ -1,23 +1,17 @@
-"""Trains the tuned peer until it solves 90% of 1,000 episodes: `learn.py WORKERS SEED SECONDS`.
+"""Trains the tuned peer until it solves 90% of 1,000 episodes: `learn.py WORKERS SEED SECONDS`."""
 
-It prints a line of JSON each time that it is judged. Its clock stops meanwhile, and it may stop at
-the first policy that passes, both of which favour it.
-"""
-
-import json
 import multiprocessing
 import sys
-import time
+from collections.abc import Iterator
 
-STARTED = time.perf_counter()
+import referee
 
-import torch  # noqa: E402
-from common import CORES, Ppo, stock_cube, training_envs  # noqa: E402
-from stable_baselines3.common.vec_env import VecNormalize  # noqa: E402
+# isort: split
+import torch
+from common import CORES, Ppo, stock_cube, training_envs
+from stable_baselines3.common.vec_env import VecNormalize
 
-ROLLOUT, JUDGED_EVERY = 3200, 16_000
-EPISODES, EPISODE_STEPS, ALLOWED_FAILURES = 1000, 200, 0.1
-FIRST_TEST_SEED = 10**6
+ROLLOUT, JUDGED_EVERY, EPISODE_STEPS = 3200, 16_000, 200
 
 
 def tuned(workers: int, seed: int) -> Ppo:
@@ -49,27 +43,17 @@ def solves(seed: int) -> bool:
     return False
 
 
-def judge() -> tuple[int, int]:
-    """Failures and episodes. It gives up once there are three deviations too many failures."""
-    failures = episodes = 0
+def results() -> Iterator[bool]:
+    """Test episodes, on every core."""
+    first = referee.FIRST_TEST_SEED
     with multiprocessing.get_context("fork").Pool(CORES) as pool:
-        for solved in pool.imap(solves, range(FIRST_TEST_SEED, FIRST_TEST_SEED + EPISODES)):
-            failures, episodes = failures + (not solved), episodes + 1
-            allowed = ALLOWED_FAILURES * episodes
-            if failures > min(1 + allowed + 3 * allowed**0.5, ALLOWED_FAILURES * EPISODES):
-                break
-    return failures, episodes
+        yield from pool.imap(solves, range(first, first + referee.EPISODES))
 
 
 if __name__ == "__main__":
     MODEL, ENV = tuned(int(sys.argv[1]), int(sys.argv[2])), stock_cube()
-    seconds, passed, resumed = 0.0, False, STARTED
-    while not passed and seconds < float(sys.argv[3]):
+    judge, is_over = referee.Referee(float(sys.argv[3])), False
+    while not is_over:
         MODEL.learn(JUDGED_EVERY, reset_num_timesteps=False)
-        seconds += time.perf_counter() - resumed
-        failures, episodes = judge()
-        passed = episodes == EPISODES and failures <= ALLOWED_FAILURES * EPISODES
-        row = {"seconds": round(seconds, 1), "steps": MODEL.num_timesteps, "episodes": episodes}
-        print(json.dumps(row | {"success_rate": 1 - failures / episodes, "passed": passed}))
-        resumed = time.perf_counter()
+        is_over = judge.is_over(MODEL.num_timesteps, results())
     MODEL.env.close()
