@@ -104,11 +104,10 @@ class Agent:
     ) -> None:
         self.method: Method = method or METHODS[config.method]
         self.config, self.vocabulary, self._action_size = config, vocabulary, actions
-        spread, layers = (
-            (config.initial_std, config.min_std),
-            (config.activation, config.object_hidden, config.layer_norm),
+        layers = config.activation, config.object_hidden, config.layer_norm
+        self._actor = networks.Actor(
+            config.hidden, actions, config.initial_std, config.min_std, *layers, config.action_bins
         )
-        self._actor = networks.Actor(config.hidden, actions, *spread, *layers, config.action_bins)
         self._critic = networks.Mlp(config.hidden, 1, 0.1, *layers)
         tables = len(vocabulary.categories), len(vocabulary.instances), config.embedding_size
         self._encoder = networks.Encoder(config.encoder_hidden, config.latent_size, *tables)

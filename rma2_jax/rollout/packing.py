@@ -52,7 +52,7 @@ def pack_on_host(tree: Tree) -> Packed:
 def unpack_on_host(packed: Packed) -> Tree:
     """Fetches the buffer, and gives read-only views of it."""
     record = np.asarray(packed.words).view(_record(packed.leaves))
-    return packed.structure.unflatten([record[name][0] for name in record.dtype.names])
+    return packed.structure.unflatten([record[str(i)][0] for i in range(len(packed.leaves))])
 
 
 def pack(tree: Tree) -> Packed:

@@ -59,10 +59,7 @@ class SelfPlayLearner:
         game, offered = self._game, self._game.demonstrations
         shown = [offered[i] for i in rng.permutation(len(offered))[: self._most_shown]]
         offered.clear()
-        turns, latest = (
-            game.turns,
-            game.latest,
-        )  # A reset may replace them before the jobs are done.
+        turns, latest = game.turns, game.latest  # A reset may replace them meanwhile.
 
         def bobs() -> Any:
             real = np.arange(self._most_shown) < len(shown)

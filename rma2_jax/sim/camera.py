@@ -32,7 +32,7 @@ def _in_mesh(camera_in_mesh: sapien.Pose, scale: np.ndarray) -> np.ndarray:
 
 
 def _box_depth(camera: np.ndarray, columns: np.ndarray, centre: Any, half_size: Any) -> np.ndarray:
-    """How far the rays [3, N] go before they meet a box. This is far quicker than a mesh of one."""
+    """How far the rays [3, N] go before they meet a box. This is quicker than a mesh of one."""
     inverse = 1 / (camera[:, :3] @ columns + _NOT_PARALLEL)
     middle, half = (centre - camera[:, 3])[:, None] * inverse, half_size[:, None] * abs(inverse)
     (a, b, c), (d, e, f) = middle - half, middle + half  # Each pair of faces is met at these.

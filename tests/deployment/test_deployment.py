@@ -139,6 +139,19 @@ def test_the_policy_repeats_the_evaluations_actions_and_a_reset_forgets():
             policy.act(bad)
 
 
+def test_normalized_layers_are_exported(tmp_path):
+    sizes = {"steps": 1, "num_envs": 8, "rollout_steps": 8, "eval_episodes": 1}
+    run = rma2_jax.train(tmp_path / "run", method="dr", layer_norm=True, **sizes)
+    session, rng = (
+        onnxruntime.InferenceSession(run.export(tmp_path / "a.onnx")),
+        np.random.default_rng(0),
+    )
+    given = {x.name: rng.normal(size=x.shape).astype("f") for x in session.get_inputs()}
+    action = session.run(None, given | {"noise": 0 * given["noise"]})[0]
+    np.testing.assert_allclose(action, run.policy(acting_noise=0).act(given), rtol=1e-3, atol=1e-6)
+    assert abs(action).max() > 1e-3
+
+
 def test_a_teacher_cannot_be_deployed(tmp_path, call):
     shipped = checkpoints.require(checkpoints.pretrained("pick_cube"))
     settings = shipped.settings | {"method": "oracle"}
