@@ -108,4 +108,5 @@ def _build(missing: dict[Path, Source]) -> None:
 
     # Every file is checked before the slow work.
     for_each(preparation.check, [(source,) for source in missing.values()], "Checking objects")
-    for_each(preparation.store, list(missing.items()), "Preparing objects")
+    decomposes = any(source.files for source in missing.values())
+    for_each(preparation.store, list(missing.items()), "Preparing objects", slow=decomposes)
