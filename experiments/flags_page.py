@@ -23,6 +23,7 @@ _RECIPES = {
     "Faucets": {"task": "faucet"},
     "A folder of faucets": {"task": "faucet", "objects": str(ROOT)},
     "Rearrange": {"task": "rearrange"},
+    "Rearrange, assorted": {"task": "rearrange", "objects": "assorted"},
 }
 _OPENING = """# Flags
 
@@ -35,8 +36,9 @@ A task and its object set change some defaults of `rma2-train`. An empty cell is
 Some more defaults follow the flags that you give. A shorter `--steps` shortens `--curriculum_steps`
 and `--position_steps` to a third of it. `--num_envs` changes `--rollout_steps` so that an update
 keeps its size, and raises `--checkpoint_steps` to 500 for each environment. In `rearrange`,
-`--alice_steps` is 10 for each object, and `--init` sets `--position_steps` to 0. `--method=adr`
-sets `--focus` to 0. [A GPU](scaling.md) changes some too.
+`--alice_steps` is 10 for each object, and `--init` sets `--position_steps` to 0. A learned order
+caps `--alice_steps` at 40 and, without `--init`, sets `--count_steps` to half the run.
+`--method=adr` sets `--focus` to 0. [A GPU](scaling.md) changes some too.
 """
 
 

@@ -1,8 +1,9 @@
 """Wires a method's networks to the observation groups. Arrays have a leading batch axis."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jax import Array
@@ -20,8 +21,8 @@ Tree = Any
 _NOT_VECTORS = ("identity", "depth")
 # The settings that give a teacher's weights their meaning.
 ARCHITECTURE = (
-    *("hidden", "activation", "layer_norm", "object_hidden", "action_bins"),
-    *("encoder_hidden", "latent_size", "embedding_size"),
+    *("hidden", "activation", "layer_norm", "object_hidden", "object_order"),
+    *("memory_size", "action_bins", "encoder_hidden", "latent_size", "embedding_size"),
 )
 
 
@@ -33,6 +34,8 @@ class AgentConfig(Settings):
     activation: str = setting("relu", "Their activation.", of=networks.ACTIVATIONS)
     layer_norm: bool = setting(False, "Whether those layers are normalized.")
     object_hidden: tuple[int, ...] = setting((128, 128), "Layers for each object of a set.", WIDTHS)
+    object_order: str = setting("rule", "What picks the object to move.", of=("rule", "learned"))
+    memory_size: int = setting(0, "Width of a GRU in the actor and critic; 0 for none.", (0, 4096))
     action_bins: int = setting(0, "Levels of each discrete action; 0 for Gaussian ones.", (0, 101))
     encoder_hidden: tuple[int, ...] = setting((128,), "Layers of the encoder.", WIDTHS)
     latent_size: int = setting(24, "Width of z.", WIDTHS)
@@ -58,6 +61,7 @@ class Weights(NamedTuple):
     policy: Tree  # `actor`, and `encoder` if the method has one
     adapter: Tree
     opponents: Tree = None  # their policies, under self-play
+    critic: Tree = None  # In training, a recurrent one follows the episodes too.
 
     def normalize(self, observation: Observation) -> Observation:
         """The networks' inputs. Identity, depth and sets pass unchanged."""
@@ -71,6 +75,7 @@ class Decision(NamedTuple):
 
     inputs: Observation  # normalized, and with the `z` that was acted on
     history: Array  # [B, H, features], ending with this step
+    memory: Observation  # the recurrent states after it
     output: Array  # the policy's own draw
     log_prob: Array
 
@@ -81,11 +86,10 @@ def _vectors(inputs: Observation, groups: Sequence[str]) -> list[str]:
     return [group for group in groups if group in inputs and group not in others]
 
 
-def _items(inputs: Observation, groups: Sequence[str]) -> networks.Items | None:
-    if "present" not in inputs:
-        return None
-    rows = jnp.concatenate([inputs[group] for group in groups if group in ITEM_GROUPS], -1)
-    return networks.Items(rows, inputs["present"], inputs["focus"])
+def _step(network: nn.Module, params: Tree, inputs: tuple[Any, ...], name: str) -> tuple[Any, Tree]:
+    """The network's output, and any next recurrent state as the group `name`."""
+    output, sown = network.apply(params, *inputs, mutable="intermediates")
+    return output, {name: jax.tree.leaves(sown)[0]} if sown else {}
 
 
 def _join(inputs: Observation, groups: Sequence[str], *extra: Array) -> Array:
@@ -104,6 +108,7 @@ class Agent:
     ) -> None:
         self.method: Method = method or METHODS[config.method]
         self.config, self.vocabulary, self._action_size = config, vocabulary, actions
+        self.follows_focus = config.object_order == "rule"
         layers = config.activation, config.object_hidden, config.layer_norm
         self._actor = networks.Actor(
             config.hidden, actions, config.initial_std, config.min_std, *layers, config.action_bins
@@ -116,6 +121,7 @@ class Agent:
     def init(self, key: Array, example: Observation) -> tuple[Weights, Tree]:
         """Fresh weights, and the critic's parameters, for observations shaped like `example`."""
         method, keys = self.method, jax.random.split(key, 4)
+        example = example | self.blank_memory(1)
         policy: Tree = {}
         adapter: Tree = {}
         if method.encoder:
@@ -129,16 +135,38 @@ class Agent:
         critic = self._critic.init(keys[3], *self._critic_inputs(example))
         return Weights(normalizers, policy, adapter), critic
 
+    def blank_memory(self, *batch: int, critic: bool = True) -> Observation:
+        """The groups that hold the recurrent states at an episode's start, if there are any.
+
+        A sequence [B, T] may also have the group `first`, which marks where episodes begin.
+        """
+        names = ("memory", "critic_memory")[: bool(self.config.memory_size) * (1 + critic)]
+        return {name: jnp.zeros((*batch, self.config.memory_size)) for name in names}
+
+    def _memory(self, inputs: Observation, name: str) -> networks.Memory | None:
+        if not self.config.memory_size:
+            return None
+        return networks.Memory(inputs[name], inputs.get("first"))
+
+    def _items(self, inputs: Observation, groups: Sequence[str]) -> networks.Items | None:
+        if "present" not in inputs:
+            return None
+        rows = jnp.concatenate([inputs[group] for group in groups if group in ITEM_GROUPS], -1)
+        focus = inputs["focus"] if self.follows_focus else None
+        return networks.Items(rows, inputs["present"], focus)
+
     def _encoder_inputs(self, inputs: Observation) -> tuple[Array, Array | None]:
         groups = self.method.encoder
         return _join(inputs, groups), inputs["identity"] if "identity" in groups else None
 
     def _actor_inputs(self, policy: Tree, inputs: Observation) -> tuple[Any, ...]:
         z, groups = inputs["z"] if "z" in inputs else self.encode(policy, inputs), self.method.actor
-        return _join(inputs, groups, z), _image(inputs, groups), _items(inputs, groups)
+        items, memory = self._items(inputs, groups), self._memory(inputs, "memory")
+        return _join(inputs, groups, z), _image(inputs, groups), items, memory
 
-    def _critic_inputs(self, inputs: Observation) -> tuple[Array, networks.Items | None]:
-        return _join(inputs, self.method.critic), _items(inputs, self.method.critic)
+    def _critic_inputs(self, inputs: Observation) -> tuple[Any, ...]:
+        groups, memory = self.method.critic, self._memory(inputs, "critic_memory")
+        return _join(inputs, groups), self._items(inputs, groups), memory
 
     def encode(self, policy: Tree, inputs: Observation) -> Array:
         """The true z, which has no width for a method with no encoder."""
@@ -150,10 +178,13 @@ class Agent:
         """The adapter's estimate of z."""
         return jnp.asarray(self._adapter.apply(adapter, history, image))
 
+    def step(self, policy: Tree, inputs: Observation) -> tuple[Distribution, Observation]:
+        """The policy, given the group `z` or else the true one, and the actor's next memory."""
+        return _step(self._actor, policy["actor"], self._actor_inputs(policy, inputs), "memory")
+
     def distribution(self, policy: Tree, inputs: Observation) -> Distribution:
-        """The policy, given the group `z` or else the true one."""
-        given = self._actor.apply(policy["actor"], *self._actor_inputs(policy, inputs))
-        return cast(Distribution, given)
+        """The policy alone, for one step or along sequences."""
+        return self.step(policy, inputs)[0]
 
     def value(self, critic: Tree, inputs: Observation) -> Array:
         """The critic's standardized value."""
@@ -170,8 +201,8 @@ class Agent:
 
     def act(
         self, weights: Weights, observation: Observation, history: Array, action: Array, latent: str
-    ) -> tuple[Observation, Array, Distribution]:
-        """After `action`: the inputs, the new history, and the policy on the z of `latent`."""
+    ) -> tuple[Observation, Array, Distribution, Observation]:
+        """After `action`: the inputs, the history, the policy on `latent`'s z, and the memory."""
         inputs = weights.normalize(observation)
         row = _join(inputs, self.method.adapter, 3 * action)
         history = jnp.concatenate([history[:, 1:], row[:, None]], 1)
@@ -182,4 +213,7 @@ class Agent:
         else:
             z = self.encode(weights.policy, inputs)
             inputs["z"] = jnp.zeros_like(z) if latent == "zero" else z
-        return inputs, history, self.distribution(weights.policy, inputs)
+        policy, memory = self.step(weights.policy, inputs)
+        if (name := "critic_memory") in inputs:
+            memory |= _step(self._critic, weights.critic, self._critic_inputs(inputs), name)[1]
+        return inputs, history, policy, memory

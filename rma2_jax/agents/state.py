@@ -29,8 +29,10 @@ class TrainState(NamedTuple):
         return Weights(self.normalizers, policy, self.adapter and self.adapter.params)
 
     def acting(self, tuned: bool) -> Weights:
-        """`weights`, with the policies of any opponents."""
-        return self.weights(tuned)._replace(opponents=self.opponents and self.opponents.policies())
+        """`weights`, with the critic and the policies of any opponents."""
+        critic = (self.student if tuned and self.student else self.teacher).params["critic"]
+        opponents = self.opponents and self.opponents.policies()
+        return self.weights(tuned)._replace(opponents=opponents, critic=critic)
 
 
 # From a state, a batch [any, B, ...], a seed and the progress, to the next state and its metrics.

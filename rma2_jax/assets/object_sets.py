@@ -7,13 +7,14 @@ from typing import NamedTuple
 
 from rma2_jax.assets.folders import downloads, partnet, released, survey
 from rma2_jax.assets.folders.readings import Reader
-from rma2_jax.assets.generated import faucets, shapes
+from rma2_jax.assets.generated import assorted, faucets, shapes
 from rma2_jax.assets.inventory import Inventory, Model
 from rma2_jax.assets.mechanism import load_mechanisms
 from rma2_jax.assets.sources import Source, load_models
 from rma2_jax.errors import InputError
 
-_SPLIT_SETS = ("shapes", "faucets")
+_GENERATED = {"shapes": shapes.shapes, "assorted": assorted.assorted}
+_SPLIT_SETS = (*_GENERATED, "faucets")
 
 
 class Catalogue(NamedTuple):
@@ -41,7 +42,7 @@ class Catalogue(NamedTuple):
         """A set or a folder, with every length times `scale`. `digest` is what a run has stored."""
         objects = self.canonical(objects)
         if held_out and objects not in _SPLIT_SETS:
-            sets = " and ".join(_SPLIT_SETS)
+            sets = ", ".join(_SPLIT_SETS)
             raise InputError(f"--objects={objects} has no held-out split; only {sets} do")
         if scale != 1 and not self.scalable:
             raise InputError("--object_scale does not apply: this task sizes its own objects")
@@ -54,8 +55,8 @@ def _rigid(objects: str, scale: float, held_out: bool, digest: str) -> Inventory
 
     if objects in ("cube", "block"):
         return Inventory(scaled(shapes.cube() if objects == "cube" else shapes.block()))
-    if objects == "shapes":
-        return Inventory(scaled(shapes.shapes(held_out)))
+    if objects in _GENERATED:
+        return Inventory(scaled(_GENERATED[objects](held_out)))
     folder = downloads.fetch(objects) if objects in downloads.SETS else Path(objects)
     if digest and (models := released.load_released(folder, scale, digest)):
         return Inventory(models)
@@ -78,7 +79,7 @@ def _faucets(objects: str, _: float, held_out: bool, __: str) -> Inventory:
     return Inventory(load_mechanisms(designs), files)
 
 
-RIGID = Catalogue(("cube", "shapes", *downloads.SETS), "meshes", _rigid, scalable=True)
+RIGID = Catalogue(("cube", *_GENERATED, *downloads.SETS), "meshes", _rigid, scalable=True)
 BLOCKS = RIGID._replace(names=("block", *RIGID.names))
 PEGS = Catalogue(("peg",), "", _peg)
 FAUCETS = Catalogue(("faucets",), "PartNet-Mobility models", _faucets)

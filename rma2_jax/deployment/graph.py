@@ -20,7 +20,7 @@ _SAME = {
     **{name: name.title() for name in ("add", "sub", "mul", "div", "max", "min", "neg", "abs")},
     **{name: name.title() for name in ("exp", "log", "sqrt", "tanh", "sin", "cos", "sign", "pow")},
     **{"lt": "Less", "le": "LessOrEqual", "gt": "Greater", "ge": "GreaterOrEqual"},
-    "stop_gradient": "Identity",
+    **{"logistic": "Sigmoid", "stop_gradient": "Identity"},
 }
 _CALLS = {"jit": "jaxpr", "custom_jvp_call": "call_jaxpr"}  # and where each keeps its function
 _REDUCTIONS = {"reduce_sum": "ReduceSum", "reduce_max": "ReduceMax", "reduce_min": "ReduceMin"}

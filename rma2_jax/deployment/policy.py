@@ -33,20 +33,22 @@ class Step:
             method = agent.config.method
             raise InputError(f"--method={method} acts on hidden physics; run rma2-adapt on it")
         seen = {*agent.method.actor, *agent.method.adapter, *ITEM_MASKS} & example.keys()
+        seen -= set() if agent.follows_focus else {"focus"}
         self.shapes = {g: example[g].shape[1:] for g in DEPLOYABLE_GROUPS if g in seen}
         self._history = 1, *agent.history_shape(example)
         actions, bins = setup.env.action_size, agent.config.action_bins
-        self.memory_size = int(np.prod(self._history)) + actions
+        self.memory_size = int(np.prod(self._history)) + agent.config.memory_size + actions
         self.noise = "gumbel" if bins else "standard_normal"  # a method of NumPy's generators
         self.noise_shape = (actions, bins) if bins else (actions,)
 
     def __call__(self, groups: Observation, memory: Array, noise: Array) -> tuple[Array, Array]:
-        setup, split = self.setup, self.memory_size - self.setup.env.action_size
-        batch = {group: values[None] for group, values in groups.items()}
-        past = memory[:split].reshape(self._history), memory[None, split:]
-        _, history, distribution = setup.agent.act(setup.weights, batch, *past, setup.latent)
-        action = setup.env.action(distribution.draw(setup.rollout.temperature * noise[None])[0])
-        return action, jnp.concatenate([history.ravel(), action])
+        """The memory is the adapter's history, any recurrent state, and the last action."""
+        setup, start, end = self.setup, np.prod(self._history), -self.setup.env.action_size
+        batch = {g: values[None] for g, values in (groups | {"memory": memory[start:end]}).items()}
+        past = memory[:start].reshape(self._history), memory[None, end:]
+        _, history, policy, states = setup.agent.act(setup.weights, batch, *past, setup.latent)
+        action = setup.env.action(policy.draw(setup.rollout.temperature * noise[None])[0])
+        return action, jnp.concatenate([x.ravel() for x in (history, *states.values(), action)])
 
 
 class Policy:

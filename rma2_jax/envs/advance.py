@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from rma2_jax.envs.env import Command, Env
+from rma2_jax.envs.env import Command, Env, Verdict
 from rma2_jax.errors import InputError
 from rma2_jax.scene.episode import Episode
 from rma2_jax.tasks.base import Observation
@@ -35,6 +35,7 @@ class EnvState(NamedTuple):
     done: Any
     age: Any
     successes: Any
+    streak: Any  # the readings in a row that the task has called a success
     total_reward: Any
     disturbance: Any
     physics: Any  # the packed raw state
@@ -43,7 +44,7 @@ class EnvState(NamedTuple):
     def before_any(cls, packed: np.ndarray) -> EnvState:
         """For a batch, on the host: the next reading begins an episode everywhere."""
         counts, sums = np.zeros(len(packed), np.int32), np.zeros((len(packed), 3), np.float32)
-        return cls(counts == 0, counts, counts, sums[:, 0], sums, packed)
+        return cls(counts == 0, counts, counts, counts, sums[:, 0], sums, packed)
 
 
 class TimeStep(NamedTuple):
@@ -71,6 +72,12 @@ def _vectors(observation: Observation) -> Observation:
     return {group: x for group, x in observation.items() if group != "depth"}
 
 
+def _withheld(verdict: Verdict, early: Array) -> Verdict:
+    """A success that comes `early` does not count, ends nothing, and is not paid its term."""
+    rewards = {k: x * ~early if k == "success" else x for k, x in verdict.rewards.items()}
+    return Verdict(rewards, verdict.success & ~early, verdict.terminated & ~early)
+
+
 def advance(
     env: Env, episode: Episode, before: EnvState, reading: Any, limits: Limits
 ) -> tuple[EnvState, TimeStep]:
@@ -78,6 +85,8 @@ def advance(
     running, sane = ~before.done, (jnp.abs(reading.state) < LARGEST).all()
     reading = zero_unless(sane, reading)
     verdict = zero_unless(sane & running, env.judge(episode, before.physics, reading))
+    streak = verdict.success * (before.streak + 1)
+    verdict = _withheld(verdict, verdict.success & (streak < verdict.readings))
     observation = env.observe(episode, reading)
     observation |= zero_unless(sane, _vectors(observation))  # A task may be undefined on zeros.
 
@@ -86,7 +95,7 @@ def advance(
     done = (age >= limits.steps) | (successes >= limits.successes) | ~sane
     done |= verdict.terminated & limits.terminates
     disturbance = zero_unless(running, before.disturbance)
-    state = EnvState(done, age, successes, total_reward, disturbance, reading.state)
+    state = EnvState(done, age, successes, streak, total_reward, disturbance, reading.state)
     return state, TimeStep(reading, observation, verdict.rewards, verdict.terminated, ~sane)
 
 

@@ -23,7 +23,8 @@ class EnvConfig(Settings):
 
     task: str = setting("pick", "The task.", of=TASKS)
     objects: str = setting(
-        "cube", "cube, shapes, ycb, egad or a folder. A task may have other sets of its own."
+        "cube",
+        "cube, shapes, assorted, ycb, egad or a folder. A task may have other sets of its own.",
     )
     object_scale: float = setting(1.0, "Multiplies mesh lengths: 0.001 for millimetres.", SCALES)
     reward: str = setting("shaped", "Our reward, or the paper's.", of=("shaped", "paper"))

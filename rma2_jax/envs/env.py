@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from rma2_jax.agents.vocabulary import Vocabulary
@@ -30,6 +31,7 @@ class Verdict(NamedTuple):
     rewards: dict[str, Array]
     success: Array
     terminated: Array  # The task is over, and nothing more can be earned.
+    readings: Any = np.int32(1)  # Neither counts until success has held for so many in a row.
 
 
 class Env:
@@ -108,8 +110,8 @@ class Env:
         task, state = self.task, self.unpack(reading.state)
         old, new = task.scores(episode, self.unpack(before)), task.scores(episode, state)
         rewards = task.rewards(episode, state) | {name: new[name] - old[name] for name in new}
-        success = task.success(episode, state)
-        return Verdict(rewards, success, success & task.ends_at_success)
+        success, readings = task.success(episode, state), task.success_readings(episode)
+        return Verdict(rewards, success, success & task.ends_at_success, readings)
 
     def num_objects(self, episode: Episode) -> Array:
         """How many objects the episode has to move."""

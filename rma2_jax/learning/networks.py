@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -12,6 +13,8 @@ from jax import Array
 from rma2_jax.learning.distributions import Categorical, Distribution, Gaussian
 
 ACTIVATIONS = {"relu": nn.relu, "elu": nn.elu, "tanh": nn.tanh}
+_SCORE_WIDTH = 32
+_SHARPNESS = 4.0  # A blend of two items is like neither, so the focus should soon be on one.
 
 
 class Items(NamedTuple):
@@ -19,13 +22,22 @@ class Items(NamedTuple):
 
     rows: Array  # [..., K, features]
     present: Array  # [..., K]
-    focus: Array  # [..., K] marks one of those present
+    focus: Array | None  # [..., K] marks one of those present. With none, it is learned.
+
+
+class Memory(NamedTuple):
+    """A recurrent state [B, width] before one step, or before each step of sequences [B, T]."""
+
+    state: Array  # Of a sequence's, only the first is read.
+    first: Array | None = None  # [B, T] An episode begins here, and the state is forgotten.
 
 
 class Pooling(nn.Module):
     """One embedding for every item: that of the one in focus, amended by the others' maximum.
 
-    The amendment starts at zero, so what was learned with one item carries over to many.
+    The amendment starts at zero, so what was learned with one item carries over to many. A learned
+    focus is a softmax over scores, each of one item beside the maximum of all. No two items are
+    compared, so the cost is linear in their number.
     """
 
     hidden: Sequence[int]
@@ -36,9 +48,50 @@ class Pooling(nn.Module):
         for width in self.hidden:
             x = nn.relu(nn.Dense(width)(x))
         x = x.reshape(*items.present.shape, -1)
-        others = (x * (items.present * (1.0 - items.focus))[..., None]).max(-2)
+        focus = self._attend(x, items.present) if items.focus is None else items.focus
+        others = (x * (items.present * (1.0 - focus))[..., None]).max(-2)
         amend = nn.Dense(x.shape[-1], False, kernel_init=nn.initializers.zeros, name="others")
-        return (x * items.focus[..., None]).sum(-2) + amend(others)
+        return (x * focus[..., None]).sum(-2) + amend(others)
+
+    def _attend(self, x: Array, present: Array) -> Array:
+        scene = nn.Dense(_SCORE_WIDTH, False, name="scene")((x * present[..., None]).max(-2))
+        both = nn.relu(nn.Dense(_SCORE_WIDTH, name="item")(x) + scene[..., None, :])
+        scores = _SHARPNESS * nn.Dense(1, False, name="score")(both)[..., 0]
+        return nn.softmax(jnp.where(present > 0, scores, -1e9))
+
+
+class Gru(nn.Module):
+    """Amends its input by what a gated recurrent unit remembers, and sows the unit's next state.
+
+    The amendment starts at zero, so memory can be added to a network that is already trained.
+    Unlike Flax's cell, this projects all of a sequence's inputs at once, outside the loop.
+    """
+
+    @nn.compact
+    def __call__(self, x: Array, memory: Memory) -> Array:
+        width = memory.state.shape[-1]
+        kernel = self.param("recurrent", nn.initializers.lecun_normal(), (width, 3 * width))
+
+        def cell(state: Array, driven: Array) -> Array:
+            own = state @ kernel
+            gates = nn.sigmoid(driven[:, width:] + own[:, width:])
+            candidate = nn.tanh(driven[:, :width] + gates[:, :width] * own[:, :width])
+            return candidate + gates[:, width:] * (state - candidate)
+
+        def step(state: Array, row: tuple[Array, Array]) -> tuple[Array, Array]:
+            state = cell(jnp.where(row[1][:, None], 0.0, state), row[0])
+            return state, state
+
+        driven = nn.Dense(3 * width, name="input")(x)
+        if x.ndim == 2:
+            states = cell(memory.state, driven)
+            self.sow("intermediates", "state", states)
+        else:
+            first = jnp.zeros(x.shape[:2], bool) if memory.first is None else memory.first
+            rows = driven.swapaxes(0, 1), first.T
+            states = jax.lax.scan(step, memory.state[:, 0], rows)[1].swapaxes(0, 1)
+        amend = nn.Dense(x.shape[-1], False, kernel_init=nn.initializers.zeros, name="output")
+        return x + amend(states)
 
 
 def _standardized(x: Array) -> Array:
@@ -48,7 +101,10 @@ def _standardized(x: Array) -> Array:
 
 
 class Mlp(nn.Module):
-    """Hidden layers, then a linear output whose initial weights are scaled by `gain`."""
+    """Hidden layers, then a linear output whose initial weights are scaled by `gain`.
+
+    Any memory follows the first layer.
+    """
 
     hidden: Sequence[int]
     outputs: int
@@ -58,12 +114,13 @@ class Mlp(nn.Module):
     layer_norm: bool = False
 
     @nn.compact
-    def __call__(self, x: Array, items: Items | None = None) -> Array:
+    def __call__(self, x: Array, items: Items | None = None, memory: Memory | None = None) -> Array:
         if items:
             x = jnp.concatenate([x, Pooling(self.item_hidden)(items)], -1)
-        for width in self.hidden:
+        for depth, width in enumerate(self.hidden):
             x = nn.Dense(width)(x)
             x = ACTIVATIONS[self.activation](_standardized(x) if self.layer_norm else x)
+            x = Gru()(x, memory) if memory and not depth else x
         initial = nn.initializers.variance_scaling(self.gain**2, "fan_in", "uniform")
         return nn.Dense(self.outputs, kernel_init=initial)(x)
 
@@ -116,13 +173,18 @@ class Actor(nn.Module):
 
     @nn.compact
     def __call__(
-        self, features: Array, image: Array | None = None, items: Items | None = None
+        self,
+        features: Array,
+        image: Array | None = None,
+        items: Items | None = None,
+        memory: Memory | None = None,
     ) -> Distribution:
         if image is not None:
-            features = jnp.concatenate([features, DepthCnn()(image)], -1)
+            seen = DepthCnn()(image.reshape(-1, *image.shape[-3:]))
+            features = jnp.concatenate([features, seen.reshape(*features.shape[:-1], -1)], -1)
         outputs = self.actions * (self.bins or 1)
         layers = self.activation, self.item_hidden, self.layer_norm
-        mean = Mlp(self.hidden, outputs, 0.01, *layers)(features, items)
+        mean = Mlp(self.hidden, outputs, 0.01, *layers)(features, items, memory)
         if self.bins:
             terms = mean.reshape(*mean.shape[:-1], -1, self.bins)
             return Categorical(nn.log_softmax(terms @ _ordered_basis(self.bins)))

@@ -81,6 +81,8 @@ class Ppo:
     # An older policy acted. The ratio is still taken against it, but is clipped about its value at
     # the update's start (arXiv 2110.00641). Else the last update would have used up the clip.
     lagged: bool = False
+    # The networks take sequences [B, T], and a sample is one environment's whole rollout.
+    recurrent: bool = False
 
     def update(
         self, state: State, batch: Batch, key: Array, progress: Array, auxiliary: Auxiliary = None
@@ -123,17 +125,24 @@ class Ppo:
 
     def _shuffle(self, key: Array, valid: Array) -> tuple[Array, Array]:
         """Rows [epochs, minibatches, size] with the valid ones first, and how many they fill."""
-        most = max(len(valid) // self.config.minibatch_size, 1)
-        size = len(valid) // most
+        most = min(max(valid.size // self.config.minibatch_size, 1), len(valid))
+        size, valid = len(valid) // most, valid.reshape(len(valid), -1).any(1)
         order = jnp.argsort(jax.random.uniform(key, (self.config.epochs, len(valid))) + ~valid)
         filled = jnp.clip((valid.sum() + size // 2) // size, 1, most)
         return order[:, : most * size].reshape(self.config.epochs, most, size), filled
 
+    def _transposed(self, tree: Tree) -> Tree:
+        """From [T, B, ...] to what the networks take, or back."""
+        return jax.tree.map(lambda x: x.swapaxes(0, 1), tree) if self.recurrent else tree
+
     def _prepare(self, state: State, batch: Batch) -> tuple[_Samples, Normalizer, Array]:
-        """Flat samples with advantages, the updated return statistics, and explained variance."""
+        """Samples with advantages, the updated return statistics, and explained variance."""
         old, valid = state.returns, batch.valid
         scale = jnp.where(old.seen > 0, jnp.sqrt(old.variance), 0.0)
-        values = old.mean + scale * self.critic(state.params["critic"], batch.inputs)
+        values = self._transposed(
+            self.critic(state.params["critic"], self._transposed(batch.inputs))
+        )
+        values = old.mean + scale * values
         advantages = losses.advantages(
             batch.rewards, values, valid, self.config.discount, self.config.gae_lambda, batch.final
         )
@@ -153,7 +162,9 @@ class Ppo:
             (targets - returns.mean) / jnp.sqrt(returns.variance + 1e-20),
             valid,
         )
-        flat = jax.tree.map(lambda column: column.reshape(-1, *column.shape[2:]), samples)
+        flat = self._transposed(samples)
+        if not self.recurrent:
+            flat = jax.tree.map(lambda column: column.reshape(-1, *column.shape[2:]), flat)
         if self.lagged:
             now = self.policy(state.params["policy"], flat.inputs).log_prob(flat.actions)
             weights = jnp.exp(jnp.minimum(now - flat.log_probs, _MAX_LOG_WEIGHT))

@@ -27,8 +27,8 @@ class OtherPlayers(Protocol):
 
     def act(
         self, weights: Weights, decision: Decision, episodes: Episode, state: EnvState, key: Array
-    ) -> tuple[Array, Array, Tree]:
-        """Each environment's output, whether it is the agent's own, and notes for the source."""
+    ) -> tuple[Array, Tree, Array, Tree]:
+        """Each one's output and memory, whether they are the agent's, and notes for the source."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -64,6 +64,7 @@ class ActorState(NamedTuple):
 
     env: EnvState
     history: Any
+    memory: Tree
     action: Any
     cut: Any  # This episode is cut short, to stagger the environments.
 
@@ -91,7 +92,8 @@ class Actor:
         count, shape = len(packed), self._agent.history_shape(self.env.example)
         history, action = (np.zeros((count, *s), "f4") for s in (shape, [self.env.action_size]))
         cut = np.full(count, self.config.staggered)
-        return jax.device_put(ActorState(EnvState.before_any(packed), history, action, cut))
+        memory = self._agent.blank_memory(count, critic=self.config.looks_ahead)
+        return jax.device_put(ActorState(EnvState.before_any(packed), history, memory, action, cut))
 
     def _step(
         self,
@@ -111,19 +113,23 @@ class Actor:
         advance_all = jax.vmap(functools.partial(advance, env))
         state, step = advance_all(episodes, before.env, reading, limits)
 
-        history, action = zero_unless(state.age > 0, (before.history, before.action))
-        acted = self._agent.act(weights, step.observation, history, action, config.latent)
-        inputs, history, policy = acted
+        past = before.history, before.memory, before.action
+        history, memory, action = zero_unless(state.age > 0, past)
+        seen = step.observation | (memory and memory | {"first": state.age == 0})
+        acted = self._agent.act(weights, seen, history, action, config.latent)
+        inputs, history, policy, memory = acted
         output = policy.sample(key, config.temperature)
-        decision = Decision(inputs, history, output, policy.log_prob(output))
+        decision = Decision(inputs, history, memory, output, policy.log_prob(output))
         own, notes = jnp.ones_like(state.done), ()
         if config.opponents:
-            output, own, notes = config.opponents.act(weights, decision, episodes, state, key)
+            played = config.opponents.act(weights, decision, episodes, state, key)
+            output, memory, own, notes = played
         action = jax.vmap(env.action)(output)
         state, command = jax.vmap(functools.partial(control, env))(episodes, state, action)
 
-        kept, rewards = config.keep(weights, step, decision, action), zero_unless(own, step.rewards)
+        kept = config.keep(weights, step._replace(observation=seen), decision, action)
+        rewards = zero_unless(own, step.rewards)
         transition = Transition(kept, rewards, step.broken, step.terminated, state.done, own, notes)
         tally = jnp.stack([state.successes, state.age, state.total_reward, before.cut], -1)
-        after = ActorState(state, decision.history, action, before.cut & ~state.done)
+        after = ActorState(state, history, memory, action, before.cut & ~state.done)
         return after, pack(Result(command, transition, tally, Finite.of(step, action)))

@@ -33,6 +33,7 @@ _MODULES = {
     "layer": linen.Dense,
     "mlp": networks.Mlp,
     "pooling": networks.Pooling,
+    "gru": networks.Gru,
     "cnn": networks.DepthCnn,
 }
 _TRAINING_ONLY = re.compile(r"\b(critic|adam_\w+|returns|past)\b")

@@ -13,11 +13,16 @@ Tree = Any
 
 
 class Demonstrations(NamedTuple):
-    """Steps [N, ...] of Alice's, as Bob would see them with her final state as his goal."""
+    """Turns [N, T, ...] of Alice's, as Bob would see them with her final state as his goal."""
 
     inputs: Tree
     actions: Array
     real: Array  # [N] The others are padding.
+
+    def by_step(self) -> Demonstrations:
+        """With a row for each step, for a Bob who has no memory to carry along a turn."""
+        inputs, actions = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), self[:2])
+        return Demonstrations(inputs, actions, self.real.repeat(self.actions.shape[1]))
 
 
 def abc_loss(log_ratio: Array, clip: float) -> Array:
@@ -38,7 +43,7 @@ def auxiliary_loss(
     weight: float,
     size: int,
 ) -> Callable[[Tree, Array], Array]:
-    """The weighted loss on `size` random real steps, for an update that starts from `before`."""
+    """The weighted loss on `size` random real rows, for an update that starts from `before`."""
     old = policy(before, shown.inputs).log_prob(shown.actions)
     real, count = jnp.argsort(~shown.real), shown.real.sum()
 

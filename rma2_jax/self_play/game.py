@@ -122,6 +122,7 @@ class SelfPlay:
         sampler, blind = starts.sampler, jax.vmap(functools.partial(referee.for_alice, task))
         starts.sampler = jax.jit(lambda *arguments: blind(sampler(*arguments)))
         self._rule = functools.partial(_rule_all, task)
+        self._rows = rules.alice_steps + task.settle_steps + 1
         self.reset()
 
     def reset(self) -> None:
@@ -187,8 +188,7 @@ class SelfPlay:
         for number in np.unique(numbers).tolist():
             game, rows = self._playing[number], (numbers == number).nonzero()[0]
             if game.record is None:
-                length = self._rules.alice_steps + 1
-                blanks = (np.zeros((length, *c.shape[1:]), c.dtype) for c in columns)
+                blanks = (np.zeros((self._rows, *c.shape[1:]), c.dtype) for c in columns)
                 game.record = Record._make([game.episode, *blanks, 0.0, game.bob_is_out])
             for kept, column in zip(game.record[1:4], columns, strict=True):
                 kept[ages[rows]] = column[rows]

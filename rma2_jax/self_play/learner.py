@@ -1,5 +1,6 @@
 """How both players learn: Bob as any teacher does while he clones Alice, and Alice by PPO."""
 
+import dataclasses
 from collections.abc import Callable
 from typing import Any, cast
 
@@ -50,7 +51,9 @@ class SelfPlayLearner:
             entropy_weight=config.alice_entropy_weight,
         )
         alice = opponents.alice
-        self._alices = ppo.Ppo(alice.distribution, alice.value, hers, bobs.spread)
+        self._alices = dataclasses.replace(
+            bobs, policy=alice.distribution, critic=alice.value, config=hers, lagged=False
+        )
         turns = samples // config.alice_steps
         self._most_shown, self._alice_turns = share(max(turns // 2, 1)), share(max(turns, 2))
 
@@ -82,7 +85,8 @@ class SelfPlayLearner:
             return self._opponents.env.observe(episode, Reading(packed, jnp.zeros(0)))
 
         observed = jax.vmap(jax.vmap(observe, (None, 0)))(records.episode, records.states)
-        return state.weights().normalize(observed)
+        blank = self._opponents.alice.blank_memory(*records.log_probs.shape)
+        return state.weights().normalize(observed) | blank
 
     def _bob(
         self, state: TrainState, batch: Any, seed: Array, progress: Array
@@ -91,14 +95,16 @@ class SelfPlayLearner:
         rollout, (records, real) = batch[0], _index(batch[1], 0)
         if config.abc_weight:
             seen = self._observe(state, records), records.outputs
-            inputs, actions = jax.tree.map(lambda x: x[:, :-1].reshape(-1, *x.shape[2:]), seen)
+            inputs, actions = jax.tree.map(lambda x: x[:, :-1], seen)
+            shown, steps = cloning.Demonstrations(inputs, actions, real), actions.shape[1]
+            size = self._bobs.config.minibatch_size // 2
             cloned = cloning.auxiliary_loss(
                 self._bobs.policy,
                 state.teacher.params["policy"],
-                cloning.Demonstrations(inputs, actions, real.repeat(config.alice_steps)),
+                shown if self._bobs.recurrent else shown.by_step(),
                 config.abc_clip,
                 config.abc_weight,
-                self._bobs.config.minibatch_size // 2,
+                max(size // steps, 1) if self._bobs.recurrent else size,
             )
         state, metrics = self._teach(state, rollout, seed, progress, cloned)
         pool = state.opponents.after_update(state.teacher.params["policy"])
@@ -108,6 +114,9 @@ class SelfPlayLearner:
         self, state: TrainState, row: Record, seed: Array, progress: Array
     ) -> tuple[TrainState, Metrics]:
         records, opponents = _index(row, 0), self._opponents
+        end = self._config.alice_steps + 1  # She does not choose the steps that settle her goal.
+        by_step = "states", "outputs", "log_probs"
+        records = records._replace(**{name: getattr(records, name)[:, :end] for name in by_step})
         ages = jnp.broadcast_to(jnp.arange(records.states.shape[1]), records.log_probs.shape)
         inputs = opponents.inputs(self._observe(state, records), ages)
         inputs["alone"] = (records.alone[:, None] + 0.0 * ages)[..., None]

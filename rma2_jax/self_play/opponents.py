@@ -73,10 +73,10 @@ class Opponents:
     def inputs(self, bobs: Observation, ages: Array) -> Observation:
         """Alice's inputs: Bob's normalized ones, and the time that she has left.
 
-        With a set of objects, each has her focus for an equal part of the turn.
+        Unless she learns the order, each object has her focus for an equal part of the turn.
         """
         inputs, spent = _without_z(bobs), ages / self.config.alice_steps
-        if "present" in bobs:
+        if "present" in bobs and self.alice.follows_focus:
             count = bobs["present"].sum(-1)
             part = jnp.minimum(ages * count // self.config.alice_steps, count - 1)
             inputs["focus"] = jax.nn.one_hot(part, bobs["present"].shape[-1])
@@ -85,25 +85,33 @@ class Opponents:
 
     def act(
         self, weights: Weights, decision: Decision, episodes: Episode, state: EnvState, key: Array
-    ) -> tuple[Array, Array, Moves]:
-        """Each environment's output, whether it is the one that Bob decided on, and the notes."""
+    ) -> tuple[Array, Observation, Array, Moves]:
+        """Each environment's output and memory, whether they are Bob's, and the notes.
+
+        A turn has one player, so they all keep their recurrent states in the same place.
+        """
         hers, player = self.inputs(decision.inputs, state.age), episodes.turn.player
         alice, past = weights.opponents["alice"], weights.opponents["past"]
-        present = self.alice.distribution(alice, hers)
         others = {
-            Player.ALICE: present,
-            Player.PAST_ALICE: self.alice.distribution(past["alice"], hers),
-            Player.PAST_BOB: self._bob.distribution(past["bob"], _without_z(decision.inputs)),
+            Player.ALICE: self.alice.step(alice, hers),
+            Player.PAST_ALICE: self.alice.step(past["alice"], hers),
+            Player.PAST_BOB: self._bob.step(past["bob"], _without_z(decision.inputs)),
         }
-        output = decision.output
-        for who, distribution in others.items():  # One of the draws is used, so one key serves.
-            output = jnp.where((player == who)[:, None], distribution.sample(key), output)
-        moves = Moves(episodes.turn, state.age, state.physics, output, present.log_prob(output))
-        return output, player == Player.BOB, moves
+        output, memory = decision.output, decision.memory
+        for who, (policy, own) in others.items():  # One of the draws is used, so one key serves.
+            theirs = policy.sample(key), memory | own
+            output, memory = choose((player == who)[:, None], theirs, (output, memory))
+        if self.task.settle_steps:
+            settles = (player >= Player.ALICE) & (state.age >= self.config.alice_steps)
+            scripted, _ = jax.vmap(self.task.settle)(episodes, self.env.unpack(state.physics))
+            output = jnp.where(settles[:, None], scripted, output)
+        log_prob = others[Player.ALICE][0].log_prob(output)
+        moves = Moves(episodes.turn, state.age, state.physics, output, log_prob)
+        return output, memory, player == Player.BOB, moves
 
     def limits(self, episodes: Episode, usual: Limits) -> Limits:
         """Alice's turn lasts its number of steps, whatever happens in it."""
-        hers = Limits(self.config.alice_steps, NEVER, False)
+        hers = Limits(self.config.alice_steps + self.task.settle_steps, NEVER, False)
         return choose(episodes.turn.player >= Player.ALICE, hers, usual)
 
 

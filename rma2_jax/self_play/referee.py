@@ -9,6 +9,7 @@ from jax import Array
 from rma2_jax.scene.episode import ABSENT, Episode, unpack_state
 from rma2_jax.tasks import frames
 from rma2_jax.tasks.base import Playable
+from rma2_jax.tasks.rearrange import standing
 from rma2_jax.tasks.rearrange.placement import POSITION_TOLERANCE
 
 KINDS = ("pushed", "turned", "lifted", "stacked")
@@ -20,7 +21,7 @@ _OFF_THE_TABLE = 0.015  # An object whose lowest point is higher is lifted or st
 class Ruling(NamedTuple):
     """What a turn of Alice's led to."""
 
-    valid: Array  # Something has moved, and nothing is off the table.
+    valid: Array  # Something has moved, nothing is off the table, and all that must has settled.
     inside: Array  # Everything is in the placement area.
     kind: Array  # an index into `KINDS`
     sizes: Array  # the `SIZES`, each for the object for which it is largest
@@ -45,9 +46,10 @@ def rule(task: Playable, episode: Episode, first: Array, last: Array) -> Ruling:
     challenge = task.with_goal(episode, poses)
     moved = ~task.placed(challenge, before).all()
     on_table = (task.area.table.holds(poses[:, :3].at[:, 2].set(0)) | ~present).all()
+    settled = task.settle(episode, after)[1] | (not task.settle_steps)
     bodies = episode.bodies._replace(pose=jnp.where(present[:, None], poses, episode.bodies.pose))
     return Ruling(
-        moved & on_table,
+        moved & on_table & settled,
         (task.area.holds(poses[:, :3]) | ~present).all(),
         kind_of(before.body_poses, poses, task.outlines(episode), present),
         _sizes(before.body_poses, poses),
@@ -63,11 +65,9 @@ def _sizes(before: Array, after: Array) -> Array:
 
 def kind_of(before: Array, after: Array, outlines: Array, present: Array) -> Array:
     """The last of `KINDS` that fits. Turned means tipped over, or turned with nothing displaced."""
-    points = after[:, None, :3] + jax.vmap(frames.rotate)(after[:, 3:], outlines)
-    low, high = points.min(1), points.max(1)
-    raised = present & (low[:, 2] > _OFF_THE_TABLE)
-    over = ((after[:, None, :2] > low[:, :2]) & (after[:, None, :2] < high[:, :2])).all(-1)
-    rests_on = present & over & (abs(low[:, None, 2] - high[:, 2]) < _OFF_THE_TABLE / 2)
+    heights, gaps = standing.drops(after, outlines, present)
+    raised = present & (heights > _OFF_THE_TABLE)
+    stacked = raised & (abs(gaps) < _OFF_THE_TABLE / 2)
 
     def up(pose: Array) -> Array:
         return frames.rotate(frames.inverse(pose[3:]), jnp.array([0.0, 0.0, 1.0]))
@@ -76,4 +76,4 @@ def kind_of(before: Array, after: Array, outlines: Array, present: Array) -> Arr
     displaced = present & (frames.norm((after - before)[:, :3]) > POSITION_TOLERANCE)
     spun = present & (abs((before[:, 3:] * after[:, 3:]).sum(-1)) < 0.995)  # over 0.2 rad
     turned = tipped.any() | (spun.any() & ~displaced.any())
-    return jnp.select([(raised & rests_on.any(1)).any(), raised.any(), turned], [3, 2, 1], 0)
+    return jnp.select([stacked.any(), raised.any(), turned], [3, 2, 1], 0)

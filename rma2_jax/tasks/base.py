@@ -151,6 +151,7 @@ class Task(abc.ABC):
     catalogue = object_sets.RIGID  # the object sets that it takes
     holdouts: ClassVar[tuple[str, ...]] = ()  # kinds of goal that `--holdout` may name
     legend: ClassVar[dict[str, str]] = {}  # What it adds to, or changes in, `gripper.LEGEND`.
+    architecture: ClassVar[tuple[str, ...]] = ()  # Its settings that shape what networks see.
     test_ranges = "test"
     top_friction = 1.1  # of the training range
     action_size = controller.ACTION_SIZE
@@ -216,6 +217,10 @@ class Task(abc.ABC):
     def success(self, episode: Episode, state: RawState) -> Array:
         """Whether `state` solves the episode."""
 
+    def success_readings(self, episode: Episode) -> Array:
+        """For how many readings in a row `success` must hold before it counts, and is paid."""
+        return jnp.array(1)
+
     def masses(self, episode: Episode) -> Array:
         """The bodies' masses [K]. A fixed or absent one has none."""
         bodies, volumes = episode.bodies, jnp.array([m.geometry.volume for m in self.models])
@@ -247,6 +252,7 @@ class Playable(Task):
     """A task whose goal can be any state of its objects, so that Alice can set it."""
 
     area: Area
+    settle_steps = 0  # They follow Alice's own steps, and `settle` acts in them.
 
     @abc.abstractmethod
     def with_goal(self, episode: Episode, poses: Array) -> Episode:
@@ -255,6 +261,10 @@ class Playable(Task):
     @abc.abstractmethod
     def placed(self, episode: Episode, state: RawState) -> Array:
         """Whether each body [K] is at its goal. An absent one is."""
+
+    def settle(self, episode: Episode, state: RawState) -> tuple[Array, Array]:
+        """The policy's output that lets the bodies come to rest, and whether they have."""
+        return jnp.zeros(self.action_size), jnp.array(True)
 
     def handling(self, episode: Episode, state: RawState) -> Array:
         """What each step pays Alice, whatever the goal."""

@@ -33,7 +33,8 @@ class Experiment:
         plays = config.goals.goals == "self_play"
         self.opponents = Opponents(config.self_play, self.env, agent) if plays else None
         networks, lagged = (agent.distribution, agent.value), bool(config.phases.policy_lag)
-        self._ppo = ppo.Ppo(*networks, config.ppo, self.parallel.spread, lagged)
+        recurrent = bool(config.agent.memory_size)
+        self._ppo = ppo.Ppo(*networks, config.ppo, self.parallel.spread, lagged, recurrent)
         self._tunes = bool(config.phases.tuning_steps and agent.method.adapter)
         self.init = jax.jit(self._init)
 

@@ -12,7 +12,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from rma2_jax.agents.agent import ARCHITECTURE, AgentConfig
+from rma2_jax.agents.agent import ARCHITECTURE
 from rma2_jax.agents.methods import METHODS
 from rma2_jax.agents.state import TrainState
 from rma2_jax.assets.inventory import Inventory, set_digest
@@ -99,8 +99,8 @@ def _inherited(config: Config, origin: Stored) -> Config:
     if origin and origin.settings["task"] == config.env.task:
         offered = origin.implied
     elif config.run.init and not origin:
-        theirs = vars(AgentConfig.of(_lender(config).settings))
-        offered = {name: theirs[name] for name in ARCHITECTURE}
+        theirs, own = _lender(config).settings, lookup(config.env.task).build.architecture
+        offered = {name: theirs[name] for name in (*ARCHITECTURE, *own)}
     return config.replace(**{name: offered[name] for name in offered.keys() - config.given})
 
 

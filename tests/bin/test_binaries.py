@@ -149,7 +149,7 @@ def test_flagfiles_are_valid(flagfile, call, monkeypatch):
     [
         (train, "--workdir=new --task=juggle", "--task=juggle; choose from pick"),
         (train, "--workdir=new --method=sac", "choose from rma2, no_va"),
-        (train, "--workdir=new --objects=ycbb", "choose from cube, shapes, ycb, egad"),
+        (train, "--workdir=new --objects=ycbb", "choose from cube, shapes, assorted, ycb"),
         (train, "--workdir=new --objects=empty", "empty holds no mesh"),
         (train, "--workdir=new --task=peg --objects=empty", "--objects=empty; choose from peg"),
         (train, "--workdir=new --task=peg --object_scale=2", "sizes its own objects"),

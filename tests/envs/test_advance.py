@@ -11,19 +11,22 @@ from rma2_jax.sim.simulator import Reading
 class Counting:
     """From 5 up a state is a success, and at 9 the task is over."""
 
+    def __init__(self, readings):
+        self.readings = np.int32(readings)
+
     def judge(self, episode, before, reading):
         (x,) = reading.state
-        return Verdict({"x": x}, x >= 5, x == 9)
+        return Verdict({"x": x, "success": 0 * x + (x == 7)}, x >= 5, x == 9, self.readings)
 
     def observe(self, episode, reading):
         return {"agent": 1 / reading.state}
 
 
-def live(values, limits):
+def live(values, limits, readings=1):
     state = EnvState(*(x[0] for x in EnvState.before_any(np.zeros((1, 1), np.float32))))
     for value in values:
         reading = Reading(np.array([value], np.float32), np.zeros(0))
-        state, step = advance(Counting(), None, state, reading, limits)
+        state, step = advance(Counting(readings), None, state, reading, limits)
         yield state, step
 
 
@@ -43,3 +46,10 @@ def test_ages_endings_and_returns_by_hand(limits, values, ages, ends, returns):
     assert [i for i, state in enumerate(states) if state.done] == ends
     assert [float(state.total_reward) for state in states] == returns
     assert all(np.isfinite(step.observation["agent"]).all() for step in steps)
+
+
+def test_a_success_that_must_hold_counts_and_pays_only_after_an_unbroken_run():
+    states, steps = zip(*live([7, 7, 9, 1, 7, 7, 7, 9], Limits(99), readings=3), strict=True)
+    assert [int(state.successes) for state in states] == [0] * 6 + [1, 2]
+    assert [float(step.rewards["success"]) for step in steps] == [0] * 6 + [1, 0]
+    assert [bool(state.done) for state in states] == [False] * 7 + [True]

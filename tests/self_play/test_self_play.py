@@ -1,12 +1,16 @@
 """The game, its losses, and its baselines."""
 
+import itertools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
+import onnxruntime
 import pytest
 from conftest import drawn, experiment_for, first
 from conftest import rows as rows_of
 
+import rma2_jax
 from rma2_jax.assets.object_sets import BLOCKS
 from rma2_jax.evaluation import evaluator
 from rma2_jax.goals.fixed import FixedGoals, Outcome, Stream, make_sampler
@@ -184,6 +188,33 @@ def test_a_game_trains_both_players_and_bob_takes_any_holdout(tmp_path):
     report = evaluator.evaluate(tmp_path, {"holdout": "rainbow", "num_objects": 3, "episodes": 1})
     assert (report["num_objects"], report["episode_length"]) == (3, 300)
     assert "3 × rainbow in 0.3" in evaluator.describe(report)
+
+
+def test_recurrent_players_who_choose_the_order_and_let_go_train_and_export(tmp_path):
+    settings = {"memory_size": 8, "object_order": "learned", "num_objects": 2, "min_objects": 2}
+    settings |= {"standing_goals": True, "shape_features": True, "hidden": (32,), "num_envs": 32}
+    lengths = {"steps": 5000, "rollout_steps": 12, "alice_steps": 8, "episode_steps": 5}
+    run = rma2_jax.train(tmp_path, task="rearrange", eval_episodes=1, **settings, **lengths)
+    rows, arrays = rows_of(tmp_path), checkpoints.require(tmp_path).arrays
+    assert max(row.get("ppo/first_kl", 0) for row in rows) < 1e-6
+    assert min(row.get("ppo/auxiliary_loss", 0) for row in rows) < -0.1
+    assert next(row["alice/first_kl"] for row in rows if "alice/first_kl" in row) < 1e-3
+    for who, part in itertools.product(
+        ("teacher", "alice"), ("actor-params-mlp0", "critic-params")
+    ):
+        assert arrays[f"{who}-{part}-gru0-output-kernel"].any()
+
+    (episode,), policy = run.rollout(1, acting_noise=0), run.policy(acting_noise=0)
+    session = onnxruntime.InferenceSession(run.export(tmp_path / "bob.onnx"))
+    given = {x.name: np.zeros(x.shape, "f4") for x in session.get_inputs()}
+    assert "focus" not in given
+    for t, action in enumerate(episode.actions[:10]):
+        given |= {g: episode.observations[g][t].astype("f4") for g in policy._step.shapes}
+        np.testing.assert_allclose(policy.act(given), action, atol=1e-5)
+        given["memory"] = session.run(None, given)[1]
+        recalled = given["memory"][-14:-6], episode.observations["memory"][t + 1]
+        np.testing.assert_allclose(*recalled, atol=1e-4)
+    assert abs(recalled[0]).max() > 0.01
 
 
 def test_bob_can_be_an_rma2_teacher_whose_adapter_also_learns_on_alices_goals(tmp_path):

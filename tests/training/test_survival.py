@@ -26,7 +26,7 @@ from rma2_jax.training.simulation import Simulation
 SMALL = {"num_envs": 16, "rollout_steps": 10, "eval_episodes": 1, "checkpoint_steps": 450}
 # Every phase, a curriculum that is under way, a source with a memory, and self-play.
 WHOLE = SMALL | {"steps": 1400, "adapter_steps": 1400, "tuning_steps": 1000, "goals": "self_play"}
-WHOLE |= {"focus": 0.5, "alice_steps": 4, "episode_steps": 5}
+WHOLE |= {"focus": 0.5, "alice_steps": 4, "episode_steps": 5, "memory_size": 4}
 WHOLE |= {"policy_lag": 1, "held_starts": 0.6, "hidden": (32,), "curriculum_steps": 1200}
 
 

@@ -39,7 +39,8 @@ def _hollow(*section: tuple[float, float]) -> Pieces:
     return [_revolve(section, np.array([i, i + 1]) * np.pi / 5) for i in range(10)]
 
 
-def _vessel(foot: float, rim: float, height: float) -> Pieces:
+def vessel(foot: float, rim: float, height: float) -> Pieces:
+    """An open pot with those two radii."""
     wall = 0.004
     staves = _hollow((foot, 0), (foot - wall, 0), (rim, height), (rim - wall, height))
     return [*staves, lathe((foot - wall, 0), (foot - wall, wall), sides=10)]
@@ -71,12 +72,12 @@ def _bottle(u: Uniform) -> Pieces:
 
 def _cup(u: Uniform) -> Pieces:
     rim = u(0.025, 0.045)
-    return _vessel(rim * u(0.7, 0.95), rim, u(0.05, 0.09))
+    return vessel(rim * u(0.7, 0.95), rim, u(0.05, 0.09))
 
 
 def _bowl(u: Uniform) -> Pieces:
     rim = u(0.05, 0.075)
-    return _vessel(rim * u(0.55, 0.7), rim, u(0.04, 0.055))
+    return vessel(rim * u(0.55, 0.7), rim, u(0.04, 0.055))
 
 
 def _ring(u: Uniform) -> Pieces:
@@ -102,7 +103,7 @@ def _dumbbell(u: Uniform) -> Pieces:
     return [np.roll(lathe((r, low), (r, high), sides=6), 1, axis=1) for r, low, high in spans]
 
 
-_CATEGORIES = (_block, _can, _fruit, _bottle, _cup, _bowl, _ring, _bracket, _hammer, _dumbbell)
+CATEGORIES = (_block, _can, _fruit, _bottle, _cup, _bowl, _ring, _bracket, _hammer, _dumbbell)
 
 
 def cube() -> list[Source]:
@@ -140,5 +141,5 @@ def seeded[Made](
 
 def shapes(held_out: bool = False) -> list[Source]:
     """The 60 training shapes, or the 20 others of the same ten categories."""
-    made = seeded(_CATEGORIES, _PER_CATEGORY, held_out)
+    made = seeded(CATEGORIES, _PER_CATEGORY, held_out)
     return [Source(name, category, pieces=pieces) for name, category, pieces in made]

@@ -15,7 +15,8 @@ from rma2_jax.tasks.base import Area, Difficulty
 from rma2_jax.tasks.rearrange import placement
 from rma2_jax.tasks.rearrange.placement import Targets
 
-MOVES = ("push", "flip", "pick_and_place", "stack")
+STACKS = ("stack", "tower")  # They have the same goals.
+MOVES = ("push", "flip", "pick_and_place", *STACKS)
 _TRIES = 32
 _GAP = 0.005
 _LEAST_MOVE = 1.5 * placement.POSITION_TOLERANCE
@@ -68,7 +69,7 @@ def moves(
     stacking = (kind < difficulty.stacking) & (objects.present.sum() > 1)
     lifting = 1 - kind <= difficulty.lifting
     move = MOVES.index(only) if only else jnp.select([stacking, lifting], [3, 2], flipping < 0.5)
-    flips, lifts, stacks = jnp.arange(1, 4) == move
+    flips, lifts, stacks = jnp.arange(1, 4) == jnp.minimum(move, 3)
 
     cube_turns = jnp.asarray(placement.TURNS)[Symmetry.CUBE, (24 * faces).astype(int)]
     rotations = jnp.where(flips, cube_turns, objects.resting)

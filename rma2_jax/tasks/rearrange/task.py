@@ -1,4 +1,4 @@
-"""Rearrangement: bring each of up to eight objects to its pose, for sparse rewards alone."""
+"""Rearrangement: bring each of up to ten objects to its pose, for sparse rewards alone."""
 
 import math
 from collections.abc import Sequence
@@ -17,17 +17,19 @@ from rma2_jax.assets.model import ObjectModel
 from rma2_jax.errors import InputError
 from rma2_jax.scene.episode import ABSENT, Episode, RawState, Sensors
 from rma2_jax.settings import SHARES, STEPS, Flags, Settings, setting
-from rma2_jax.tasks import base, controller, frames, gripper, starts
+from rma2_jax.tasks import base, controller, gripper, starts
 from rma2_jax.tasks.base import Area, Assistance, Markers, Observation, Physics, choose
-from rma2_jax.tasks.frames import Frame
-from rma2_jax.tasks.rearrange import layouts, placement
+from rma2_jax.tasks.rearrange import features, layouts, placement, standing
 
 SUCCESS_REWARD = 5.0
 _CENTRE, _HEIGHT = (-0.05, 0.0), 0.3
 _MAX_DEPTH = 0.4  # along x. The arm reaches no further with the gripper pointing down.
 _FAR = 10.0
 _MOST_LEAN = 0.6
-_SNUG = 0.015  # A held object keeps the focus until it is this near its goal.
+_COUNTS = 1, 10
+_SETTLE_STEPS = 5
+_STOOD_READINGS = 3  # in a row, for a goal that stands in training
+_LONGEST_TURN = 40  # of an Alice who chooses what to move
 _RECIPE = {
     "method": "dr",
     "goals": "self_play",
@@ -49,13 +51,23 @@ _RECIPE = {
     "final_learning_rate": 8e-5,
     "entropy_weight": 0.004,
 }
+_ASSORTED = {"shape_features": True, "standing_goals": True, "object_order": "learned"}
 
 
 class RearrangeConfig(Settings):
     """The task rearrange."""
 
-    num_objects: int = setting(1, "Objects in an episode. In training, the most.", (1, 8))
-    min_objects: int = setting(1, "The fewest in a training episode.", (1, 8), training_only=True)
+    num_objects: int = setting(1, "Objects in an episode. In training, the most.", _COUNTS)
+    min_objects: int = setting(1, "The fewest in a training episode.", _COUNTS, training_only=True)
+    count_steps: int = setting(
+        0, "Steps over which the most objects grows from the fewest.", STEPS, training_only=True
+    )
+    shape_features: bool = setting(
+        False, "Whether Bob sees each object's extent, and if its goal stands.", training_only=True
+    )
+    standing_goals: bool = setting(
+        False, "Whether Alice and Bob must let go of objects in training.", training_only=True
+    )
     match: str = setting("pose", "What a goal fixes.", of=("pose", "position"))
     area: float = setting(0.3, "The side of the placement area, in metres.", (0.15, 0.4))
     loose_goals: float = setting(
@@ -77,6 +89,9 @@ class Goal(NamedTuple):
     targets: placement.Targets
     mass: Array  # [K]
     outlines: Array  # [K, N, 3]
+    fills: Array  # [K] the share of its bounding box that each takes up
+    standing: Array  # [K] Its target needs no holding up.
+    lets_go: Array  # The gripper must leave those objects, and they must stay.
 
 
 def _area(side: float, models: Sequence[ObjectModel], count: int) -> Area:
@@ -92,6 +107,7 @@ class Rearrange(base.Playable):
 
     Config, catalogue, test_ranges = RearrangeConfig, object_sets.BLOCKS, "nominal"
     holdouts: ClassVar = (*layouts.MOVES, *ARRANGEMENTS)
+    architecture = ("shape_features",)
     action_size = controller.LEVEL_ACTION_SIZE
     ends_at_success = tracks_poses = has_curriculum = True
     control_hz = 10  # Sparse rewards are found sooner in fewer, longer steps.
@@ -105,9 +121,10 @@ class Rearrange(base.Playable):
         "focus": "1 for the object to move next, and 0 for the others: the one with the least "
         "100 done + 20 goal's height + distance to the TCP. Done is placed, and if held then "
         "within 0.015 m",
-        "object": "a row for each object, as Rearrange.observe_sensors lays it out",
+        "object": "a row for each object, as tasks.rearrange.features.observe lays it out",
         "goal": "a row for each object: 5 d and tanh(25 d) for d = goal - TCP in the frame of the "
-        "gripper's heading 6, 8 times the goal's height 1",
+        "gripper's heading 6, 8 times the goal's height 1. With shape_features, then 1 if the "
+        "goal is within 0.04 m of what is under it, and -1 if not",
     }
 
     def __init__(self, models: Sequence[ObjectModel], options: base.Options) -> None:
@@ -116,7 +133,7 @@ class Rearrange(base.Playable):
         self._shapes = starts.shapes_of(models, self.robot)
         self._symmetries = np.array([Symmetry.CUBE * shapes.is_cubic(model) for model in models])
         self._turn_weight, self._arrangement = float(self.config.match == "pose"), None
-        side = self.config.area
+        side, self.settle_steps = self.config.area, _SETTLE_STEPS * self.config.standing_goals
         if self._holdout in ARRANGEMENTS:
             pieces = arrangements.pieces_of(self._holdout, self.num_objects)
             self._arrangement = layouts.arranged(pieces, models)
@@ -127,16 +144,19 @@ class Rearrange(base.Playable):
     def recipe(cls, chosen: Flags) -> dict[str, Any]:
         """A Bob who goes on from another run has already learned positions."""
         steps = 0 if chosen.get("init") else max(chosen.get("steps", _RECIPE["steps"]), 0)
+        recipe = _RECIPE | (_ASSORTED if chosen.get("objects") == "assorted" else {})
         turn = 10 * chosen.get("num_objects", 1)
-        return _RECIPE | {"position_steps": min(steps // 3, 1_000_000), "alice_steps": turn}
+        if {**recipe, **chosen}.get("object_order") == "learned":
+            turn, recipe["count_steps"] = min(turn, _LONGEST_TURN), steps // 2
+        return recipe | {"position_steps": min(steps // 3, 1_000_000), "alice_steps": turn}
 
     @classmethod
     def evaluated(cls, trained: RearrangeConfig, holdout: str, changes: Flags) -> RearrangeConfig:
         """Every episode has the same number of objects."""
         usual = ARRANGEMENTS[holdout].counts[-1] if holdout in ARRANGEMENTS else trained.num_objects
-        count = changes.get("num_objects", max(usual, 2 * (holdout == "stack")))
-        if holdout == "stack" and count == 1:
-            raise InputError("--holdout=stack needs at least 2 objects")
+        count = changes.get("num_objects", max(usual, 2 * (holdout in layouts.STACKS)))
+        if holdout in layouts.STACKS and count == 1:
+            raise InputError(f"--holdout={holdout} needs at least 2 objects")
         return trained.replace(**{**changes, "num_objects": count}, min_objects=count)
 
     @classmethod
@@ -144,15 +164,19 @@ class Rearrange(base.Playable):
         """An arrangement's pieces."""
         return arrangements.load(holdout, settings.num_objects) if holdout in ARRANGEMENTS else ()
 
-    def assistance(self, step: float) -> tuple[float, bool]:
-        """The share of loose goals, and whether goals have an orientation yet."""
-        return self.config.loose_goals, step >= self.config.position_steps
+    def assistance(self, step: float) -> tuple[float, bool, int]:
+        """The share of loose goals, whether goals have an orientation yet, and the most objects."""
+        config, least, most = self.config, self.config.min_objects, self.num_objects
+        if step < config.count_steps:
+            most = least + int((most - least) * step / config.count_steps)
+        return config.loose_goals, step >= config.position_steps, most
 
     def sample(self, key: Array, model: Array, physics: Physics, assist: Assistance) -> Episode:
         """The objects lie apart in the area. The first is of `model`, and the others of any."""
-        least, most, index = self.config.min_objects, self.num_objects, jnp.arange(self.num_objects)
+        least, rows, index = self.config.min_objects, self.num_objects, jnp.arange(self.num_objects)
+        loose_share, turns, most = assist.own or (0.0, True, rows)
         seed, start_key, goal_key, hand_key, key = jax.random.split(key, 5)
-        (many, *_), others, rests, (loose, *_) = jax.random.uniform(key, (4, most))
+        (many, *_), others, rests, (loose, *_) = jax.random.uniform(key, (4, rows))
         present = index < least + (many * (most - least + 1)).astype(int)
         models = (others * len(self.models)).astype(int).at[0].set(model)
         models = index if self._arrangement else models
@@ -161,13 +185,12 @@ class Rearrange(base.Playable):
         resting, area = shape.rest_quaternions[index, rests], self.area
         objects = layouts.Objects(present, resting, physics.scale * shape.outline, symmetries)
 
-        poses = layouts.scatter(start_key, area, objects, resting, jnp.full((most, 2), _FAR))
+        poses = layouts.scatter(start_key, area, objects, resting, jnp.full((rows, 2), _FAR))
         if self._arrangement:
             targets = layouts.set_down(goal_key, area, self._arrangement, physics.scale)
         else:
             kind = assist.difficulty, self._holdout
             targets = layouts.moves(goal_key, area, objects, poses, *kind)
-        loose_share, turns = assist.own or (0.0, True)
         first, turns = base.take(shape, 0), self._turn_weight * turns
         joints, poses = self._start(hand_key, objects, poses, first, physics.scale, assist, turns)
         density = physics.density * shape.density
@@ -177,7 +200,11 @@ class Rearrange(base.Playable):
         weight = turns * (placement.ANGLE_TOLERANCE / np.pi) ** slack
         targets = targets._replace(turn_weights=weight * targets.turn_weights)
         masses = present * density * shape.volume * physics.scale**3
-        return physics.episode(seed, joints, bodies, Goal(targets, masses, objects.outlines))
+        fills = shape.volume / jnp.ptp(shape.outline, 1).prod(-1)
+        stands = standing.stands(targets.poses, objects.outlines, present)
+        lets_go = self._holdout == "tower" or bool(assist.own and self.config.standing_goals)
+        goal = Goal(targets, masses, objects.outlines, fills, stands, jnp.array(lets_go))
+        return physics.episode(seed, joints, bodies, goal)
 
     def _start(
         self,
@@ -233,54 +260,19 @@ class Rearrange(base.Playable):
         output = jnp.clip(output, -1.0, 1.0)
         return output * (0.15 + 0.85 * abs(output))
 
-    def known_goal(self, episode: Episode) -> tuple[placement.Targets, Array, Array]:
-        """The targets, the objects' outlines, and which of them are present."""
-        return episode.goal.targets, episode.goal.outlines, _present(episode)
+    def known_goal(self, episode: Episode) -> features.KnownGoal:
+        """All but the masses."""
+        targets, _, outlines, fills, stands, _ = episode.goal
+        return features.KnownGoal(targets, outlines, _present(episode), fills, stands)
 
     def joint_targets(self, goal: Any, joints: Array, action: Array) -> Array:
         """The TCP stays over the table. The wrist keeps still if the goal has no orientation."""
-        action = jnp.asarray(action).at[3:5].multiply(goal[0].turn_weights.any())
+        action = jnp.asarray(action).at[3:5].multiply(goal.targets.turn_weights.any())
         return controller.level_targets(joints, action, *self.area.table.bounds, self.robot)
 
     def observe_sensors(self, sensors: Sensors, goal: Any) -> Observation:
-        """Vectors are in the frame that the gripper's heading gives, as its actions are."""
-        tcp, (targets, outlines, present) = self.tcp(sensors), goal
-        yaw, pitch = controller.level_angles(tcp)
-        view = Frame(tcp.position, frames.rotate(frames.yaw(yaw), jnp.eye(3)))
-        seen = jnp.hstack([sensors.body_positions, sensors.body_rotations])
-        fit = placement.fit(seen, targets)
-        touched = jnp.arange(len(seen)) == gripper.nearest(sensors, tcp, present)
-        feel = jnp.append(gripper.force_features(sensors), gripper.is_grasping(sensors, 72))
-
-        def vector(offset: Array) -> Array:
-            local = view.to_local(offset)
-            return jnp.append(5 * local, jnp.tanh(25 * local))
-
-        def describe(pose: Array, motion: Array, outline: Array, fit: placement.Fit) -> Array:
-            body = Frame(pose[:3], tcp.to_local(frames.rotate(pose[3:], jnp.eye(3))))
-            turn = view.to_local(fit.turns)
-            parts = (
-                *(vector(pose[:3] - tcp.position), 8 * pose[2]),
-                jnp.tanh(view.to_local(motion.reshape(2, 3)) * jnp.array([[3], [0.3]])).ravel(),
-                jnp.tanh(60 * (abs(gripper.reach_features(body, outline)) - 0.03)),
-                *(vector(fit.offsets), turn / 1.5, jnp.tanh(4 * turn)),
-                (frames.rotate(frames.quaternion(turn), jnp.eye(3)) - jnp.eye(3)).ravel(),
-                *(jnp.tanh(3 * frames.norm(turn)), 2.0 * fit.placed - 1),
-            )
-            return jnp.hstack(parts)
-
-        rows = jax.vmap(describe)(seen, sensors.body_velocities, outlines, fit)
-        places = targets.poses[placement.assign(seen[:, :3], targets), :3]
-        wanted = jnp.hstack([jax.vmap(vector)(places - tcp.position), 8 * places[:, 2:]])
-        is_held = touched & (feel[-1] > 0)
-        done = fit.placed & (~is_held | (frames.norm(fit.offsets) < _SNUG))
-        focus = placement.next_to_move(present, done, places[:, 2], seen[:, :3] - tcp.position)
-        sets = {"object": jnp.hstack([rows, touched[:, None] * feel]), "goal": wanted}
-        return {name: jnp.where(present[:, None], rows, 0) for name, rows in sets.items()} | {
-            "present": present,
-            "focus": focus,
-            "agent": jnp.hstack([gripper.proprioception(sensors, self.robot), yaw, pitch]),
-        }
+        """A row for each object."""
+        return features.observe(sensors, goal, self.robot, self.config.shape_features)
 
     def observe(self, episode: Episode, state: RawState) -> Observation:
         """Scale, friction and the mass of what is held are hidden."""
@@ -298,8 +290,17 @@ class Rearrange(base.Playable):
         return placement.fit(state.body_poses, episode.goal.targets).placed | ~_present(episode)
 
     def success(self, episode: Episode, state: RawState) -> Array:
-        """Every object is placed."""
-        return self.placed(episode, state).all()
+        """Every object is placed, and the gripper touches none that it must let go of."""
+        goal, placed = episode.goal, self.placed(episode, state).all()
+        if not (self.config.standing_goals or self._holdout == "tower"):  # Spares the geometry.
+            return placed
+        touched = standing.touched(state, goal.outlines, self.robot)
+        return placed & ~(goal.lets_go & goal.standing & touched).any()
+
+    def success_readings(self, episode: Episode) -> Array:
+        """A tower must stand for a second, and in training whatever is let go of for a moment."""
+        readings = 1 + self.control_hz if self._holdout == "tower" else _STOOD_READINGS
+        return jnp.where(episode.goal.lets_go & episode.goal.standing.any(), readings, 1)
 
     def rewards(self, episode: Episode, state: RawState) -> dict[str, Array]:
         """Success pays 5."""
@@ -333,7 +334,18 @@ class Rearrange(base.Playable):
         index = jnp.arange(len(poses))
         weights = episode.goal.targets.turn_weights
         targets = placement.Targets(poses, index, jnp.zeros_like(index), weights)
-        return episode._replace(goal=episode.goal._replace(targets=targets))
+        stands = standing.stands(poses, episode.goal.outlines, _present(episode))
+        lets_go = jnp.array(self.config.standing_goals)
+        goal = episode.goal._replace(targets=targets, standing=stands, lets_go=lets_go)
+        return episode._replace(goal=goal)
+
+    def settle(self, episode: Episode, state: RawState) -> tuple[Array, Array]:
+        """The gripper leaves every object but one that it holds up."""
+        present = _present(episode)
+        held = standing.held_up(state, episode.goal.outlines, present, self.robot)
+        return standing.let_go(state, held.any()), (
+            standing.is_still(state) | held | ~present
+        ).all()
 
 
 def _present(episode: Episode) -> Array:
