@@ -27,7 +27,7 @@ ITEM_GROUPS, ITEM_MASKS = ("object", "goal"), ("present", "focus")
 # The observation groups that a real robot has. The others exist only in simulation.
 DEPLOYABLE_GROUPS = ("agent", *ITEM_GROUPS, *ITEM_MASKS, "depth")
 # With dense rewards, frequent updates that trust the critic learn from fewer steps, and normalized
-# layers bear the higher rate. It costs success on real objects and the peg, so it is no default.
+# layers bear the higher rate. It costs success on the peg, so each recipe chooses for itself.
 QUICK = {
     "solver": "coarse",
     "activation": "elu",

@@ -50,6 +50,15 @@ _CUBE_ALONE = base.QUICK | {
     "entropy_weight": 0.005,
     "acting_noise": 0.5,
 }
+# On the coarse solver, real objects are learned worse.
+_REAL_ALONE = base.QUICK | {
+    "solver": "fast",
+    "steps": 1_400_000,
+    "adapter_steps": 220_000,
+    "curriculum_steps": 250_000,
+    "learning_rate": 1.2e-3,
+    "gae_lambda": 0.8,
+}
 _WITH_ALICE = {
     "adapter_steps": 300_000,
     "alice_steps": 30,
@@ -106,11 +115,11 @@ class Pick(base.Playable):
 
     @classmethod
     def recipe(cls, chosen: Flags) -> dict[str, Any]:
-        """The flags' own defaults suit real objects. Generated ones are learned sooner."""
+        """Generated objects are learned sooner than real ones, and self-play takes longer."""
         recipe = _RECIPES.get(objects := chosen["objects"], {"acting_noise": 0.7})
         if chosen.get("goals") == "self_play":
             return recipe | _WITH_ALICE | ({"steps": 2_000_000} if objects in _RECIPES else {})
-        return recipe | _CUBE_ALONE if objects == "cube" else recipe
+        return recipe | {"cube": _CUBE_ALONE, "shapes": {}}.get(objects, _REAL_ALONE)
 
     def sample(self, key: Array, model: Array, physics: Physics, assist: Assistance) -> Episode:
         """The object rests anywhere in a 20 cm square."""
