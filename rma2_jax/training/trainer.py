@@ -99,7 +99,8 @@ def _inherited(config: Config, origin: Stored) -> Config:
     if origin and origin.settings["task"] == config.env.task:
         offered = origin.implied
     elif config.run.init and not origin:
-        theirs, own = _lender(config).settings, lookup(config.env.task).build.architecture
+        theirs = Config.of(_lender(config).settings).flags
+        own = lookup(config.env.task).build.architecture
         offered = {name: theirs[name] for name in (*ARCHITECTURE, *own)}
     return config.replace(**{name: offered[name] for name in offered.keys() - config.given})
 

@@ -157,7 +157,7 @@ def test_flagfiles_are_valid(flagfile, call, monkeypatch):
         (train, "--workdir=new --task=faucet --objects=empty", "holds no PartNet-Mobility model"),
         (train, "--workdir=new --adr_narrow=0.9", "is above --adr_widen"),
         (train, "--workdir=new --num_objects=2", "--num_objects needs --task=rearrange"),
-        (train, "--workdir=new --task=rearrange --num_objects=9", "out of range: 1 to 8"),
+        (train, "--workdir=new --task=rearrange --num_objects=11", "out of range: 1 to 10"),
         (train, "--workdir=new --task=peg --goals=self_play", "needs --task=pick or"),
         (train, "--workdir=new --goals=curriculum", "needs --task=rearrange"),
         (train, "--workdir=new --goals=self_play --method=dr_vision", "needs --abc_weight=0"),
