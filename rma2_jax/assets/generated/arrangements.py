@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rma2_jax.assets.generated.shapes import Pieces, box, lathe
+from rma2_jax.assets.generated.shapes import Pieces, box, lathe, lying
 from rma2_jax.assets.model import ObjectModel
 from rma2_jax.assets.sources import Source, load_models
 from rma2_jax.errors import InputError
@@ -103,7 +103,7 @@ def _ball_capture(_: int) -> list[Piece]:
     steps = np.arange(64) + 0.5  # Points on a Fibonacci spiral cover a sphere evenly.
     z, turn = 1 - steps / 32, np.pi * (3 - 5**0.5) * steps
     ball = 0.031 * np.stack([*(np.sqrt(1 - z**2) * [np.cos(turn), np.sin(turn)]), z], -1)
-    rod = np.roll(lathe((0.016, -0.065), (0.016, 0.065)), 1, axis=1)
+    rod = lying(lathe((0.016, -0.065), (0.016, 0.065)))
     fence = ((0, 0.088, 0), (0, -0.088, 0), (0.088, 0, np.pi / 2), (-0.088, 0, np.pi / 2))
     return [
         *(Piece("ball", [ball], (0, y, 0), Symmetry.BALL) for y in (-0.034, 0.034)),

@@ -4,16 +4,12 @@ import numpy as np
 from scipy.spatial import ConvexHull
 
 from rma2_jax.assets.generated import shapes
-from rma2_jax.assets.generated.shapes import Pieces, Uniform, box, lathe, vessel
+from rma2_jax.assets.generated.shapes import Pieces, Uniform, box, lathe, lying, vessel
 from rma2_jax.assets.sources import Source
 
 _PER_CATEGORY = 12
 _DENSITIES = 150.0, 2000.0  # kg/m³, from a cereal box's to a tool's with some steel in it
 _MASSES = 0.005, 1.0  # kg
-
-
-def _lying(piece: np.ndarray) -> np.ndarray:
-    return np.roll(piece, 1, axis=1)
 
 
 def _tile(u: Uniform) -> Pieces:
@@ -30,7 +26,7 @@ def _dish(u: Uniform) -> Pieces:
 
 def _pen(u: Uniform) -> Pieces:
     radius, length = u(0.005, 0.012), u(0.09, 0.2)
-    return [_lying(lathe((radius, 0), (radius, length), sides=6))]
+    return [lying(lathe((radius, 0), (radius, length), sides=6))]
 
 
 def _spatula(u: Uniform) -> Pieces:
@@ -48,7 +44,7 @@ def _ball(u: Uniform) -> Pieces:
 
 def _roller(u: Uniform) -> Pieces:
     radius = u(0.014, 0.035)
-    return [_lying(lathe((radius, 0), (radius * u(0.7, 1), u(0.05, 0.18)), sides=16))]
+    return [lying(lathe((radius, 0), (radius * u(0.7, 1), u(0.05, 0.18)), sides=16))]
 
 
 def _mug(u: Uniform) -> Pieces:

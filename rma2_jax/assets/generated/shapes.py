@@ -34,6 +34,11 @@ def lathe(*profile: tuple[float, float], sides: int = 12) -> np.ndarray:
     return _revolve(profile, np.arange(sides) * 2 * np.pi / sides)
 
 
+def lying(piece: np.ndarray) -> np.ndarray:
+    """A piece that was drawn along z, along x."""
+    return np.roll(piece, 1, axis=1)
+
+
 def _hollow(*section: tuple[float, float]) -> Pieces:
     """A wall of revolution with the given cross-section, in ten staves."""
     return [_revolve(section, np.array([i, i + 1]) * np.pi / 5) for i in range(10)]
@@ -100,7 +105,7 @@ def _hammer(u: Uniform) -> Pieces:
 def _dumbbell(u: Uniform) -> Pieces:
     bar, grip, weight, disc = u(0.02, 0.04), u(0.007, 0.011), u(0.017, 0.027), u(0.012, 0.022)
     spans = ((weight, -bar - disc, -bar), (grip, -bar, bar), (weight, bar, bar + disc))
-    return [np.roll(lathe((r, low), (r, high), sides=6), 1, axis=1) for r, low, high in spans]
+    return [lying(lathe((r, low), (r, high), sides=6)) for r, low, high in spans]
 
 
 CATEGORIES = (_block, _can, _fruit, _bottle, _cup, _bowl, _ring, _bracket, _hammer, _dumbbell)

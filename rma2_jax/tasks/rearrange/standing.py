@@ -1,13 +1,12 @@
 """Whether objects stand by themselves, and how the gripper lets go of them."""
 
-import itertools
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from scipy.spatial.transform import Rotation
 
+from rma2_jax.assets.generated import shapes
 from rma2_jax.robots.robot import Box, Robot
 from rma2_jax.scene.episode import RawState
 from rma2_jax.tasks import controller, frames, gripper
@@ -15,7 +14,6 @@ from rma2_jax.tasks.rearrange.placement import POSITION_TOLERANCE
 
 _LEAST_GAP = 0.001  # The gripper touches whatever it is nearer to.
 _STILL = np.array([0.02, 0.5], np.float32)  # m/s and rad/s
-_CORNERS = np.array(list(itertools.product((-0.5, 0.5), repeat=3)))
 
 
 def drops(poses: Array, outlines: Array, present: Array) -> tuple[Array, Array]:
@@ -32,7 +30,7 @@ def stands(poses: Array, outlines: Array, present: Array) -> Array:
 
 
 def _corners(boxes: tuple[Box, ...], height: float) -> np.ndarray:
-    turned = [Rotation.from_euler("x", box.roll).apply(_CORNERS * box.size) for box in boxes]
+    turned = [Rotation.from_euler("x", box.roll).apply(shapes.box(box.size)) for box in boxes]
     return np.add(turned, [[box.centre] for box in boxes]) + np.array([0, 0, height])
 
 
