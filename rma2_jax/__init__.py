@@ -7,7 +7,16 @@ run.evaluate(episodes=100)["success_rate"]
 import importlib
 from typing import Any
 
-__all__ = ["InputError", "Policy", "Run", "load", "register_task", "train", "wilson_interval"]
+__all__ = [
+    "Controller",
+    "InputError",
+    "Policy",
+    "Run",
+    "load",
+    "register_task",
+    "train",
+    "wilson_interval",
+]
 
 
 def __getattr__(name: str) -> Any:

@@ -9,12 +9,14 @@ import numpy as np
 
 from rma2_jax import gym, runtime
 from rma2_jax.deployment import export
+from rma2_jax.deployment.controller import Controller
 from rma2_jax.deployment.policy import Policy
 from rma2_jax.errors import InputError
-from rma2_jax.evaluation import evaluator, recording
+from rma2_jax.evaluation import recording
 from rma2_jax.evaluation.intervals import wilson_interval
 from rma2_jax.evaluation.recording import Recording
 from rma2_jax.evaluation.setup import EvalSetup
+from rma2_jax.referee import trials
 from rma2_jax.runs import checkpoints, records
 from rma2_jax.settings import fields_of
 from rma2_jax.tasks import lookup, plugins
@@ -22,7 +24,16 @@ from rma2_jax.tasks.base import Task
 from rma2_jax.training import config, trainer
 from rma2_jax.viewing import video
 
-__all__ = ["InputError", "Policy", "Run", "load", "register_task", "train", "wilson_interval"]
+__all__ = [
+    "Controller",
+    "InputError",
+    "Policy",
+    "Run",
+    "load",
+    "register_task",
+    "train",
+    "wilson_interval",
+]
 
 Location = str | os.PathLike[str]
 
@@ -66,7 +77,7 @@ class Run:
     @runtime.standard_numerics()
     def evaluate(self, episodes: int = 1000, **settings: Any) -> dict[str, Any]:
         """What `rma2-eval --json` writes."""
-        return evaluator.evaluate(self.path, settings | {"episodes": episodes})
+        return trials.evaluate(self.path, settings | {"episodes": episodes})
 
     @runtime.standard_numerics()
     def rollout(
@@ -92,11 +103,32 @@ class Run:
         """The deployed policy. `seed` is of its action noise."""
         return Policy(self.path, seed, acting_noise)
 
+    def controller(self, camera_pose: Any = None, seed: int = 0, **settings: Any) -> Controller:
+        """From raw joints and depth to safe joint targets.
+
+        `camera_pose` [4, 4] is of your camera's optical frame in the hand's, if it is not where
+        training had it. `settings` are `acting_noise`, and the task's own.
+        """
+        return Controller(self.path, settings, camera_pose, seed)
+
     @runtime.standard_numerics()
     def export(self, out: Location, num_objects: int | None = None, **settings: Any) -> Path:
         """Writes the deployed policy as ONNX, as `rma2-export` does, and returns its path."""
         path = Path(out).expanduser()
         export.write(self.path, path, settings | {"num_objects": num_objects})
+        return path
+
+    @runtime.standard_numerics()
+    def export_controller(
+        self,
+        out: Location,
+        image_size: tuple[int, int] = (640, 480),
+        camera_pose: Any = None,
+        **settings: Any,
+    ) -> Path:
+        """Writes the whole controller as ONNX, as `rma2-export --controller` does."""
+        path = Path(out).expanduser()
+        export.write_controller(self.path, path, settings, image_size, camera_pose)
         return path
 
 

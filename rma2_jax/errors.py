@@ -21,6 +21,10 @@ class WorkerError(Rma2Error):
         self.pid = pid
 
 
+class RobotError(Rma2Error):
+    """A real robot or camera failed, or gave a reading that it is not safe to move on."""
+
+
 class HostError(Rma2Error):
     """Another process of a run over several hosts is gone."""
 

@@ -125,11 +125,11 @@ class VectorEnv(gymnasium.vector.VectorEnv[Groups, np.ndarray, np.ndarray]):
         group = self._group
         group.restart(restarted, self._source)
         reading = self._simulator.read()
-        before = group.state or EnvState.before_any(reading.state)
+        before = group.state or EnvState.before_any(reading.state, self._env.blank(self.num_envs))
         seen = self._advance(group.episodes, before._replace(done=restarted), reading, self._steps)
         state, observations, rewards, terminated, finite = jax.tree.map(np.array, seen)
         finite.check()
-        for old, new in zip(before, state, strict=True):
+        for old, new in zip(*map(jax.tree.leaves, (before, state)), strict=True):
             new[~moved] = old[~moved]
         group.state = state
         info = {"is_success": state.successes > 0, "_is_success": np.ones(self.num_envs, bool)}

@@ -16,13 +16,14 @@ _made = {}
 
 
 def _players(env, agent, opponents):
-    return env, agent.config, opponents and opponents.config
+    return env, agent.config, agent.method, opponents and opponents.config
 
 
-def _build(config, models, vocabulary, own, holdout="", build=EnvConfig.build):
+def _build(config, models, vocabulary, own, holdout="", hardware=None, build=EnvConfig.build):
     objects = tuple((model.name, model.density, model.path) for model in models)
-    key = config, TASKS[config.task].build, objects, repr(vocabulary), own, holdout
-    return _made.get(key) or _made.setdefault(key, build(config, models, vocabulary, own, holdout))
+    key = config, TASKS[config.task].build, objects, repr(vocabulary), own, holdout, hardware
+    arguments = config, models, vocabulary, own, holdout, hardware
+    return _made.get(key) or _made.setdefault(key, build(*arguments))
 
 
 def _actor(actor, env, agent, config, init=Actor.__init__):

@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
-from rma2_jax.agents.methods import METHODS, Method
+from rma2_jax.agents.methods import EXTRA, METHODS, Method
 from rma2_jax.agents.vocabulary import Vocabulary
 from rma2_jax.errors import InputError
 from rma2_jax.learning import networks
@@ -19,6 +20,7 @@ from rma2_jax.tasks.base import ITEM_GROUPS, Observation
 
 Tree = Any
 _NOT_VECTORS = ("identity", "depth")
+_INFERRED_GAIN = 2.0  # In phase 2's loss, an error in an inferred group matters more than one in z.
 # The settings that give a teacher's weights their meaning.
 ARCHITECTURE = (
     *("hidden", "activation", "layer_norm", "object_hidden", "object_order"),
@@ -45,6 +47,7 @@ class AgentConfig(Settings):
     acting_noise: float = setting(0.0, "Multiplies the noise in the deployed policy.", (0, 10))
     adapter_history: int = setting(6, "Steps that the adapter looks back on.", (1, 200))
     adapter_hidden: tuple[int, ...] = setting((256, 128), "Layers of the adapter.", WIDTHS)
+    adapter_feedback: bool = setting(False, "Whether its history holds its own past estimates.")
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -92,21 +95,46 @@ def _step(network: nn.Module, params: Tree, inputs: tuple[Any, ...], name: str) 
     return output, {name: jax.tree.leaves(sown)[0]} if sown else {}
 
 
-def _join(inputs: Observation, groups: Sequence[str], *extra: Array) -> Array:
-    return jnp.concatenate([*(inputs[g] for g in _vectors(inputs, groups)), *extra], -1)
+def _join(inputs: Observation, groups: Sequence[str], *more: Array) -> Array:
+    usual = [inputs[group] for group in _vectors(inputs, groups) if group not in EXTRA]
+    return jnp.concatenate([*usual, *more], -1)
+
+
+def _extra(inputs: Observation, groups: Sequence[str]) -> Array | None:
+    parts = [inputs[group] for group in groups if group in EXTRA]
+    return jnp.concatenate(parts, -1) if parts else None
 
 
 def _image(inputs: Observation, groups: Sequence[str]) -> Array | None:
     return inputs["depth"] if "depth" in groups else None
 
 
+def agent_for(config: AgentConfig, vocabulary: Vocabulary, env: Any, ranges: str) -> Agent:
+    """The networks of a run that is trained on those `ranges`."""
+    method = METHODS[config.method]
+    method = method.on_hardware() if ranges == "real" else method
+    return Agent(config, vocabulary, env.action_size, method, env.example if method.infers else {})
+
+
 class Agent:
     """The networks of one run, as pure functions of their parameters."""
 
     def __init__(
-        self, config: AgentConfig, vocabulary: Vocabulary, actions: int, method: Any = None
+        self,
+        config: AgentConfig,
+        vocabulary: Vocabulary,
+        actions: int,
+        method: Any = None,
+        example: Observation | None = None,
     ) -> None:
+        """A method that infers groups takes their widths from `example`."""
         self.method: Method = method or METHODS[config.method]
+        shapes = example or {}
+        if lacking := set(self.method.infers) - set(_vectors(shapes, self.method.infers)):
+            raise InputError(f"--method={config.method} needs the group {min(lacking)} as a vector")
+        self._inferred = {group: shapes[group].shape[-1] for group in self.method.infers}
+        width = config.latent_size + sum(self._inferred.values())
+        self._fed_back = width * config.adapter_feedback * bool(self.method.adapter)
         self.config, self.vocabulary, self._action_size = config, vocabulary, actions
         self.follows_focus = config.object_order == "rule"
         layers = config.activation, config.object_hidden, config.layer_norm
@@ -116,7 +144,7 @@ class Agent:
         self._critic = networks.Mlp(config.hidden, 1, 0.1, *layers)
         tables = len(vocabulary.categories), len(vocabulary.instances), config.embedding_size
         self._encoder = networks.Encoder(config.encoder_hidden, config.latent_size, *tables)
-        self._adapter = networks.Adapter(config.adapter_hidden, config.latent_size)
+        self._adapter = networks.Adapter(config.adapter_hidden, width)
 
     def init(self, key: Array, example: Observation) -> tuple[Weights, Tree]:
         """Fresh weights, and the critic's parameters, for observations shaped like `example`."""
@@ -155,27 +183,36 @@ class Agent:
         focus = inputs["focus"] if self.follows_focus else None
         return networks.Items(rows, inputs["present"], focus)
 
-    def _encoder_inputs(self, inputs: Observation) -> tuple[Array, Array | None]:
+    def _encoder_inputs(self, inputs: Observation) -> tuple[Any, ...]:
         groups = self.method.encoder
-        return _join(inputs, groups), inputs["identity"] if "identity" in groups else None
+        identity = inputs["identity"] if "identity" in groups else None
+        return _join(inputs, groups), identity, _extra(inputs, groups)
 
     def _actor_inputs(self, policy: Tree, inputs: Observation) -> tuple[Any, ...]:
         z, groups = inputs["z"] if "z" in inputs else self.encode(policy, inputs), self.method.actor
         items, memory = self._items(inputs, groups), self._memory(inputs, "memory")
-        return _join(inputs, groups, z), _image(inputs, groups), items, memory
+        for group, width in reversed(self._inferred.items()):
+            z, inputs = z[..., :-width], inputs | {group: z[..., -width:] / _INFERRED_GAIN}
+        image, extra = _image(inputs, groups), _extra(inputs, groups)
+        return _join(inputs, groups, z), image, items, memory, extra
 
     def _critic_inputs(self, inputs: Observation) -> tuple[Any, ...]:
         groups, memory = self.method.critic, self._memory(inputs, "critic_memory")
-        return _join(inputs, groups), self._items(inputs, groups), memory
+        return _join(inputs, groups), self._items(inputs, groups), memory, _extra(inputs, groups)
 
     def encode(self, policy: Tree, inputs: Observation) -> Array:
-        """The true z, which has no width for a method with no encoder."""
+        """The true z, followed by any inferred groups. With no encoder it has no width."""
         if not self.method.encoder:
             return inputs["agent"][..., :0]
-        return jnp.asarray(self._encoder.apply(policy["encoder"], *self._encoder_inputs(inputs)))
+        z = jnp.asarray(self._encoder.apply(policy["encoder"], *self._encoder_inputs(inputs)))
+        return jnp.concatenate([z, *(_INFERRED_GAIN * inputs[g] for g in self._inferred)], -1)
 
     def estimate(self, adapter: Tree, history: Array, image: Array | None) -> Array:
-        """The adapter's estimate of z."""
+        """The adapter's estimate of z. It is not shown this step's own, if the history has that."""
+        if self._fed_back:
+            shown = np.ones(history.shape[1:], np.float32)
+            shown[-1, -self._fed_back :] = 0
+            history = history * shown
         return jnp.asarray(self._adapter.apply(adapter, history, image))
 
     def step(self, policy: Tree, inputs: Observation) -> tuple[Distribution, Observation]:
@@ -197,18 +234,22 @@ class Agent:
     def history_shape(self, example: Observation) -> tuple[int, int]:
         """The steps and the features of one environment's history, which starts as zeros."""
         widths = (example[group].shape[-1] for group in _vectors(example, self.method.adapter))
-        return self.config.adapter_history, sum(widths) + self._action_size
+        return self.config.adapter_history, sum(widths) + self._action_size + self._fed_back
 
     def act(
         self, weights: Weights, observation: Observation, history: Array, action: Array, latent: str
     ) -> tuple[Observation, Array, Distribution, Observation]:
         """After `action`: the inputs, the history, the policy on `latent`'s z, and the memory."""
         inputs = weights.normalize(observation)
-        row = _join(inputs, self.method.adapter, 3 * action)
-        history = jnp.concatenate([history[:, 1:], row[:, None]], 1)
+        seen = [*(inputs[group] for group in _vectors(inputs, self.method.adapter)), 3 * action]
+
+        def extended(z: Array) -> Array:
+            row = jnp.concatenate([*seen, z[:, : self._fed_back]], -1)
+            return jnp.concatenate([history[:, 1:], row[:, None]], 1)
 
         if latent in ("estimated", "shuffled"):
-            z = self.estimate(weights.adapter, history, self.image(inputs))
+            blank = jnp.zeros((len(action), self._fed_back))
+            z = self.estimate(weights.adapter, extended(blank), self.image(inputs))
             inputs["z"] = jnp.roll(z, 1, axis=0) if latent == "shuffled" else z
         else:
             z = self.encode(weights.policy, inputs)
@@ -216,4 +257,4 @@ class Agent:
         policy, memory = self.step(weights.policy, inputs)
         if (name := "critic_memory") in inputs:
             memory |= _step(self._critic, weights.critic, self._critic_inputs(inputs), name)[1]
-        return inputs, history, policy, memory
+        return inputs, extended(z), policy, memory

@@ -59,6 +59,14 @@ def load_grasps(models: Sequence[ObjectModel], hand: Hand) -> list[Grasps]:
     return found
 
 
+def largest_scale(grasps: Grasps, hand: Hand) -> float:
+    """The scale past which no upright grasp fits the hand: infinite if none of `SCALES` is."""
+    widths = np.where(grasps.clear, grasps.width, np.inf)[:, :NUM_UPRIGHT].min(1)
+    if not (fits := np.isfinite(widths).nonzero()[0]).size:
+        return 0.0
+    return np.inf if fits[-1] == len(SCALES) - 1 else SCALES[fits[-1]]
+
+
 def _store(path: Path, geometry: Geometry, hand: Hand) -> None:
     write_whole(path, _find(geometry, hand)._asdict())
 

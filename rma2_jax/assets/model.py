@@ -43,6 +43,12 @@ class Geometry:
         )
         return boxes if boxy else []
 
+    def scaled_inertia(self, scale: np.ndarray) -> np.ndarray:
+        """At density 1, once it is stretched by `scale` [3]."""
+        # Second moments of position scale with their two axes, and the inertia follows from them.
+        second = (np.trace(self.inertia) / 2 * np.eye(3) - self.inertia) * np.outer(scale, scale)
+        return (np.trace(second) * np.eye(3) - second) * scale.prod()
+
     def surface_points(self, count: int) -> np.ndarray:
         """Points [count, 3] spread uniformly over the pieces' faces, the same each time."""
         rng, corners = np.random.default_rng(0), self.vertices[self.faces].astype(float)

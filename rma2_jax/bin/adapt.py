@@ -17,7 +17,15 @@ def main() -> None:
     command.add_path("teacher", "The workdir of a run whose phase 1 is complete. Required.")
     command.add_training()
     names = [name for name in train_fields() if name.startswith(("adapter_", "tuning_"))]
-    names += ["method", "seed", "num_envs", "solver", "eval_episodes", "checkpoint_steps"]
+    names += [
+        "method",
+        "cameras",
+        "seed",
+        "num_envs",
+        "solver",
+        "eval_episodes",
+        "checkpoint_steps",
+    ]
     for group in GROUPS:
         command.add_settings(group, only=names, defaults=False)
 

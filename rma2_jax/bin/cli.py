@@ -2,6 +2,7 @@
 
 import dataclasses
 import logging
+import re
 import sys
 import textwrap
 import threading
@@ -11,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import numpy as np
 from absl import flags
 from tqdm import tqdm
 
@@ -73,6 +75,11 @@ class Command:
         """Adds the flag that `trained` reads."""
         self.add_path("pretrained", "A shipped policy, in place of --workdir.")
 
+    def add_camera_pose(self) -> None:
+        """Adds the flag that `camera_pose` reads."""
+        text = "A text file with the 4 x 4 pose of your camera's optical frame in the hand's."
+        self.add_path("camera_pose", text)
+
     def add_path(self, name: str, text: str) -> None:
         """Adds a flag that `path` reads."""
         flags.DEFINE_string(name, None, text, flag_values=self.flags)
@@ -126,6 +133,17 @@ class Command:
         if (name := self.flags.pretrained) and self.flags.workdir:
             raise InputError("give --workdir or --pretrained, not both")
         return checkpoints.pretrained(name) if name else self.path("workdir")
+
+    @property
+    def camera_pose(self) -> np.ndarray | None:
+        """A matrix for each camera. The numbers may stand between commas, brackets or spaces."""
+        if not self.flags.camera_pose:
+            return None
+        text = (path := self.path("camera_pose")).read_text("utf-8-sig", "replace")
+        try:
+            return np.array(re.sub(r"#.*|[][,;]", " ", text).split(), float).reshape(-1, 4, 4)
+        except ValueError:
+            raise InputError(f"{path} must hold the 16 numbers of a 4 x 4 matrix") from None
 
     @property
     def resources(self) -> Resources:

@@ -2,6 +2,7 @@
 
     rma2-eval --workdir=runs/cube --episodes=2000 --json=result.json
     rma2-eval --pretrained=pick_cube --backend=maniskill2
+    rma2-eval --pretrained=real_pick --backend=mujoco
 
 It prints one line. Flags that are not given follow the run, or the test protocol.
 """
@@ -12,6 +13,7 @@ from rma2_jax.bin.cli import Command
 from rma2_jax.errors import InputError
 from rma2_jax.evaluation import evaluator
 from rma2_jax.evaluation.config import EvalConfig
+from rma2_jax.referee import trials
 from rma2_jax.runs import workdir
 
 
@@ -29,7 +31,7 @@ def main() -> None:
         if command.flags.oracle and given.setdefault("latent", "true") != "true":
             raise InputError(f"--oracle contradicts --latent={given['latent']}")
         output = command.output("json") if command.flags.json else None
-        report = evaluator.evaluate(command.trained, given, command.num_workers)
+        report = trials.evaluate(command.trained, given, command.num_workers)
         if output:
             workdir.write_json(output, report)
         return evaluator.describe(report)

@@ -20,11 +20,21 @@ _SAME = {
     **{name: name.title() for name in ("add", "sub", "mul", "div", "max", "min", "neg", "abs")},
     **{name: name.title() for name in ("exp", "log", "sqrt", "tanh", "sin", "cos", "sign", "pow")},
     **{"lt": "Less", "le": "LessOrEqual", "gt": "Greater", "ge": "GreaterOrEqual"},
-    **{"logistic": "Sigmoid", "stop_gradient": "Identity"},
+    **{"logistic": "Sigmoid", "stop_gradient": "Identity", "eq": "Equal"},
+    **{name: name.title() for name in ("floor", "ceil", "and", "or", "not")},
 }
 _CALLS = {"jit": "jaxpr", "custom_jvp_call": "call_jaxpr"}  # and where each keeps its function
 _REDUCTIONS = {"reduce_sum": "ReduceSum", "reduce_max": "ReduceMax", "reduce_min": "ReduceMin"}
+_TRUTHS = {"reduce_and": "ReduceMin", "reduce_or": "ReduceMax"}
+_PLACES = {"argmax": "ArgMax", "argmin": "ArgMin"}
+# These only move entries about. For each, the inputs that hold those entries.
+_MOVES = {"split": [0], "unstack": [0], "rev": [0], "pad": [0, 1], "tile": [0], "scatter": [0, 2]}
 Value = str | np.ndarray  # the name of a tensor in the graph, or a constant
+
+
+def _run(equation: Any, inputs: Sequence[Any]) -> list[Any]:
+    params = equation.primitive.get_bind_params(equation.params)
+    return [np.asarray(x) for x in jax.tree.leaves(equation.primitive.bind(*inputs, **params))]
 
 
 class _Builder:
@@ -57,13 +67,69 @@ class _Builder:
             results: list[Value]
             if inner := _CALLS.get(equation.primitive.name):
                 results = self.call(params[inner], inputs)
-            elif any(isinstance(value, str) for value in inputs):
-                results = [self._translate(equation, inputs)]
+            elif not any(isinstance(value, str) for value in inputs):
+                results = _run(equation, inputs)
+            elif equation.primitive.name == "scan":
+                results = self._unroll(equation, inputs)
+            elif equation.primitive.name in _MOVES:
+                results = self._rearrange(equation, inputs)
             else:
-                folded = equation.primitive.bind(*inputs, **params)
-                results = [np.asarray(x) for x in jax.tree.leaves(folded)]
+                results = [self._translate(equation, inputs)]
             known.update(zip(equation.outvars, results, strict=True))
         return [read(atom) for atom in jaxpr.outvars]
+
+    def _stack(self, parts: Sequence[Value], axis: int = 0) -> str:
+        return self.add("Concat", *(self.add("Unsqueeze", x, (axis,)) for x in parts), axis=axis)
+
+    def _unroll(self, equation: Any, inputs: list[Value]) -> list[Value]:
+        params = equation.params
+        start, end = params["num_consts"], params["num_consts"] + params["num_carry"]
+        carried, rows, order = inputs[start:end], [], -1 if params["reverse"] else 1
+        for i in np.arange(params["length"])[::order]:
+            given = [self.add("Gather", x, i) if isinstance(x, str) else x[i] for x in inputs[end:]]
+            results = self.call(params["jaxpr"], [*inputs[:start], *carried, *given])
+            carried = results[: end - start]
+            rows.append(results[end - start :])
+        return [*carried, *map(self._stack, zip(*rows[::order], strict=True))]
+
+    def _rearrange(self, equation: Any, inputs: list[Value]) -> list[Value]:
+        """Runs the primitive on the entries' numbers, to learn where each one goes."""
+        numbered, flat, count = list(inputs), [], 0
+        for i in _MOVES[equation.primitive.name]:
+            aval = equation.invars[i].aval
+            numbered[i] = np.arange(count, count := count + aval.size, dtype="i4").reshape(
+                aval.shape
+            )
+            flat.append(self.add("Reshape", inputs[i], (-1,)))
+        if any(isinstance(x, str) for x in numbered):
+            raise InputError("the policy or the task writes at an index that cannot be exported")
+        entries = self.add("Concat", *flat, axis=0)
+        return [self.add("Gather", entries, numbers) for numbers in _run(equation, numbered)]
+
+    def _gather(self, equation: Any, x: Value, starts: Value) -> str:
+        """The entries that starts of zero would give, each moved on by its own start."""
+        given, indices, result = (atom.aval for atom in (*equation.invars, *equation.outvars))
+        numbers = np.arange(given.size, dtype="i4").reshape(given.shape)
+        known = np.zeros(indices.shape, indices.dtype) if isinstance(starts, str) else starts
+        params = equation.params | {"fill_value": 0}
+        places: Value = np.asarray(equation.primitive.bind(numbers, known, **params))
+        if isinstance(starts, str):
+            dimensions, add = params["dimension_numbers"], self.add
+            axes = list(dimensions.start_index_map)
+            last = np.subtract(given.shape, params["slice_sizes"])[axes].astype(indices.dtype)
+            strides = (np.array(numbers.strides) // numbers.itemsize)[axes].astype(indices.dtype)
+            within = add("Min", add("Max", starts, 0 * last), last)
+            shifts = add("ReduceSum", add("Mul", within, strides), (-1,), keepdims=0)
+            shape = [1 if i in dimensions.offset_dims else n for i, n in enumerate(result.shape)]
+            places = add("Add", places, add("Reshape", shifts, shape))
+        return self.add("Gather", self.add("Reshape", x, (-1,)), places)
+
+    def _arctan2(self, y: Value, x: Value) -> str:
+        add, zero = self.add, np.float32(0)
+        tiny = add("Where", add("Equal", x, zero), np.float32(1e-30), x)
+        half_turn = add("Where", add("Less", y, zero), np.float32(-np.pi), np.float32(np.pi))
+        behind = add("Where", add("Less", x, zero), half_turn, zero)
+        return add("Add", add("Atan", add("Div", y, tiny)), behind)
 
     def _translate(self, equation: Any, inputs: list[Value]) -> str:
         name, params, add, x = equation.primitive.name, equation.params, self.add, inputs[0]
@@ -74,6 +140,30 @@ class _Builder:
                 return add(_SAME[name], *inputs)
             case _ if name in _REDUCTIONS:
                 return add(_REDUCTIONS[name], x, params["axes"], keepdims=0)
+            case _ if name in _TRUTHS:
+                numbers = add("Cast", x, to=onnx.TensorProto.INT32)
+                return add("Cast", add(_TRUTHS[name], numbers, params["axes"], keepdims=0), to=kind)
+            case _ if name in _PLACES:
+                place = add(_PLACES[name], x, axis=params["axes"][0], keepdims=0)
+                return add("Cast", place, to=kind)
+            case "gather":
+                return self._gather(equation, *inputs)
+            case "dynamic_slice":
+                sizes = zip(inputs[1:], params["slice_sizes"], given.shape, strict=True)
+                for axis, (first, size, length) in enumerate(sizes):
+                    first = add("Clip", first, np.int32(0), np.int32(length - size))
+                    x = add("Gather", x, add("Add", first, np.arange(size, dtype="i4")), axis=axis)
+                return str(x)
+            case "stack":
+                return self._stack(inputs, params["axis"])
+            case "ne":
+                return add("Not", add("Equal", *inputs))
+            case "rem":
+                return add("Mod", *inputs, fmod=1)
+            case "atan2":
+                return self._arctan2(*inputs)
+            case "square":
+                return add("Mul", x, x)
             case "reshape" | "squeeze":
                 return add("Reshape", x, result.shape, allowzero=1)
             case "broadcast_in_dim":
@@ -97,10 +187,10 @@ class _Builder:
                 return add("Pow", x, np.float32(params["y"]))
             case "expm1":
                 return add("Sub", add("Exp", x), np.float32(1))
+            case "select_n" if len(inputs) == 3 and result.dtype == bool:  # Runtimes lack it.
+                return add("Or", add("And", x, inputs[2]), add("And", add("Not", x), inputs[1]))
             case "select_n" if len(inputs) == 3:
                 return add("Where", x, inputs[2], inputs[1])
-            case "argmax":
-                return add("Cast", add("ArgMax", x, axis=params["axes"][0], keepdims=0), to=kind)
         raise InputError(f"the policy or the task's action uses {name}, which cannot be exported")
 
 

@@ -33,7 +33,7 @@ class Step:
             method = agent.config.method
             raise InputError(f"--method={method} acts on hidden physics; run rma2-adapt on it")
         seen = {*agent.method.actor, *agent.method.adapter, *ITEM_MASKS} & example.keys()
-        seen -= set() if agent.follows_focus else {"focus"}
+        seen -= {*agent.method.infers, *["focus"] * (not agent.follows_focus)}
         self.shapes = {g: example[g].shape[1:] for g in DEPLOYABLE_GROUPS if g in seen}
         self._history = 1, *agent.history_shape(example)
         actions, bins = setup.env.action_size, agent.config.action_bins

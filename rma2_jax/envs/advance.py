@@ -15,7 +15,7 @@ from jax import Array
 from rma2_jax.envs.env import Command, Env, Verdict
 from rma2_jax.errors import InputError
 from rma2_jax.scene.episode import Episode
-from rma2_jax.tasks.base import Observation
+from rma2_jax.tasks.base import Observation, choose
 
 NEVER = 2**31 - 1
 LARGEST = 1e5  # A raw state with a larger entry, or a NaN, means that the physics has blown up.
@@ -39,12 +39,13 @@ class EnvState(NamedTuple):
     total_reward: Any
     disturbance: Any
     physics: Any  # the packed raw state
+    sent: Any  # what the env remembers of its commands
 
     @classmethod
-    def before_any(cls, packed: np.ndarray) -> EnvState:
+    def before_any(cls, packed: np.ndarray, sent: Any = ()) -> EnvState:
         """For a batch, on the host: the next reading begins an episode everywhere."""
         counts, sums = np.zeros(len(packed), np.int32), np.zeros((len(packed), 3), np.float32)
-        return cls(counts == 0, counts, counts, counts, sums[:, 0], sums, packed)
+        return cls(counts == 0, counts, counts, counts, sums[:, 0], sums, packed, sent)
 
 
 class TimeStep(NamedTuple):
@@ -87,22 +88,24 @@ def advance(
     verdict = zero_unless(sane & running, env.judge(episode, before.physics, reading))
     streak = verdict.success * (before.streak + 1)
     verdict = _withheld(verdict, verdict.success & (streak < verdict.readings))
-    observation = env.observe(episode, reading)
+    age, successes = running * (before.age + 1), running * (before.successes + verdict.success)
+    sent = choose(running, before.sent, env.at_start(episode, reading.state))
+    observation = env.observe(episode, reading, age, sent)
     observation |= zero_unless(sane, _vectors(observation))  # A task may be undefined on zeros.
 
-    age, successes = running * (before.age + 1), running * (before.successes + verdict.success)
     total_reward = running * (before.total_reward + sum(verdict.rewards.values()))
     done = (age >= limits.steps) | (successes >= limits.successes) | ~sane
     done |= verdict.terminated & limits.terminates
     disturbance = zero_unless(running, before.disturbance)
-    state = EnvState(done, age, successes, streak, total_reward, disturbance, reading.state)
+    state = EnvState(done, age, successes, streak, total_reward, disturbance, reading.state, sent)
     return state, TimeStep(reading, observation, verdict.rewards, verdict.terminated, ~sane)
 
 
 def control(env: Env, episode: Episode, state: EnvState, action: Array) -> tuple[EnvState, Command]:
     """What the simulator must do to carry out an action."""
     command, disturbance = env.command(episode, state.physics, action, state.disturbance, state.age)
-    return state._replace(disturbance=disturbance), command
+    command, sent = env.send(episode, state.physics, command, state.sent)
+    return state._replace(disturbance=disturbance, sent=sent), command
 
 
 @jax.tree_util.register_dataclass

@@ -6,8 +6,11 @@ from rma2_jax.agents.vocabulary import Vocabulary
 from rma2_jax.assets.inventory import Inventory, Model
 from rma2_jax.envs.env import Env
 from rma2_jax.envs.maniskill import StockEnv, StockPickEnv
+from rma2_jax.envs.real import RealEnv
 from rma2_jax.errors import InputError
+from rma2_jax.goals.hardware import HardwareRanges
 from rma2_jax.robots import DEFAULT_ROBOT
+from rma2_jax.robots.cameras import read_cameras
 from rma2_jax.scene.episode import CONTROL_HZ, PHYSICS_HZ
 from rma2_jax.settings import Settings, setting
 from rma2_jax.sim.maniskill.simulator import Spec
@@ -32,10 +35,14 @@ class EnvConfig(Settings):
     env_id: str = setting("", "A stock ManiSkill2 task, to train plain PPO on.")
     control_mode: str = setting("pd_ee_delta_pose", "ManiSkill2's controller, with --env_id.")
     physics_hz: int = setting(PHYSICS_HZ, "The physics rate.", HERTZ)
+    cameras: str = setting(
+        "wrist", "Depth cameras, between commas: wrist, front or X:Y:Z:AIM_X:AIM_Y:AIM_Z:DEGREES."
+    )
 
     def __post_init__(self) -> None:
         lookup(self.task)
         super().__post_init__()
+        read_cameras(self.cameras, DEFAULT_ROBOT)
         if self.physics_hz % CONTROL_HZ:
             raise InputError(f"--physics_hz={self.physics_hz} is no multiple of {CONTROL_HZ}")
 
@@ -47,13 +54,29 @@ class EnvConfig(Settings):
         return catalogue.read(self.objects, self.object_scale, held_out, digest)
 
     def build(
-        self, models: Sequence[Model], vocabulary: Vocabulary, own: Settings, holdout: str = ""
+        self,
+        models: Sequence[Model],
+        vocabulary: Vocabulary,
+        own: Settings,
+        holdout: str = "",
+        hardware: HardwareRanges | None = None,
     ) -> Env:
-        """The env. `own` is the task's own group of settings."""
+        """The env. `own` is the task's own settings, and `hardware` makes the robot a real one."""
+        if self.backend == "maniskill2" and (hardware or self.cameras != EnvConfig.cameras):
+            raise InputError("ManiSkill2 has its own robot: no --ranges=real, and no --cameras")
         if self.env_id:
             options = {"control_mode": self.control_mode, "sim_freq": self.physics_hz}
             return StockEnv(Spec(self.env_id, options))
         if (is_stock := self.backend == "maniskill2") and self.task != "pick":
             raise InputError(f"--backend=maniskill2 can judge only pick, and not {self.task}")
-        task = TASKS[self.task].build(models, Options(self.reward, own, holdout, DEFAULT_ROBOT))
-        return (StockPickEnv if is_stock else Env)(task, vocabulary, self.physics_hz)
+        kind, options = TASKS[self.task].build, Options(self.reward, own, holdout, DEFAULT_ROBOT)
+        common = vocabulary, self.physics_hz, read_cameras(self.cameras, options.robot)
+        if is_stock:
+            return StockPickEnv(kind(models, options), vocabulary, self.physics_hz)
+        if not hardware:
+            return Env(kind(models, options), *common)
+        fits = list(zip(models, kind.largest_scales(models, options.robot), strict=True))
+        if not (kept := [model for model, scale in fits if scale]):
+            raise InputError(f"no object of {self.objects} fits the real hand; is it in metres?")
+        left_out = [model.name for model, scale in fits if not scale]
+        return RealEnv(kind(kept, options), *common, hardware, left_out)

@@ -11,10 +11,11 @@ import numpy as np
 from jax import Array
 
 from rma2_jax.agents.vocabulary import Vocabulary
-from rma2_jax.envs.sense import sense
+from rma2_jax.envs.sense import features, sense
 from rma2_jax.errors import InputError
 from rma2_jax.goals import fixed
 from rma2_jax.goals.ranges import ranges_of
+from rma2_jax.robots.robot import Camera
 from rma2_jax.scene.episode import ABSENT, Episode, RawState, Sensors, state_width, unpack_state
 from rma2_jax.sim.protocol import SOLVERS, Setup
 from rma2_jax.sim.simulator import Reading, Simulator
@@ -37,7 +38,12 @@ class Verdict(NamedTuple):
 class Env:
     """A task in our own simulator. A subclass puts another simulator in its place."""
 
-    def __init__(self, task: Task, vocabulary: Vocabulary, physics_hz: int) -> None:
+    is_real = False  # Its episodes have `hardware`.
+
+    def __init__(
+        self, task: Task, vocabulary: Vocabulary, physics_hz: int, cameras: Sequence[Camera] = ()
+    ) -> None:
+        self.cameras = tuple(cameras) or (task.robot.camera,)
         self.task, self.names = task, [model.name for model in task.models]
         self.action_size, self.horizon = task.action_size, TEST_SECONDS * task.control_hz
         self.most_objects = task.num_objects
@@ -49,8 +55,9 @@ class Env:
         """Starts the simulator, with `num_envs` environments in each group."""
         task, paths = self.task, [str(model.path) for model in self.task.models]
         settings = dataclasses.replace(SOLVERS[solver], physics_hz=self._physics_hz)
-        scene = paths, settings, depth, self.num_bodies
-        return Simulator(Setup(task.robot, num_envs, *scene, groups, task.control_hz), num_workers)
+        scene = paths, settings, depth, self.num_bodies, groups, task.control_hz
+        setup = Setup(task.robot, num_envs, *scene, self.cameras, self.is_real)
+        return Simulator(setup, num_workers)
 
     @functools.cached_property
     def _shapes(self) -> tuple[Episode, Reading]:
@@ -59,7 +66,8 @@ class Env:
         episodes = jax.eval_shape(self.sampler, *source.arguments(0, 0))
         episode = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), episodes)
         width = state_width(len(episode.bodies.model), self.task.robot)
-        shapes = (width,), (self.task.robot.camera.pixels,) * 2
+        pixels = self.task.robot.camera.pixels
+        shapes = (width,), (pixels, len(self.cameras) * pixels)
         return episode, Reading(*(jax.ShapeDtypeStruct(shape, "f4") for shape in shapes))
 
     @property
@@ -67,11 +75,35 @@ class Env:
         """The rows of an episode's bodies."""
         return len(self._shapes[0].bodies.model)
 
+    @property
+    def known_goal_shape(self) -> Any:
+        """The shapes of what a robot is told of its goal."""
+        return jax.eval_shape(self.task.known_goal, self._shapes[0])
+
     @functools.cached_property
     def example(self) -> Observation:
         """The shapes of a batch of one observation, with every group."""
-        shapes = jax.eval_shape(functools.partial(Env.observe, self), *self._shapes)
+        shapes = jax.eval_shape(self._observe_ours, *self._shapes)
         return {g: jax.ShapeDtypeStruct((1, *x.shape), x.dtype) for g, x in shapes.items()}  # type: ignore[misc]
+
+    def _observe_ours(self, episode: Episode, reading: Reading) -> Observation:
+        """`observe`, for a reading of our own simulator's."""
+        return self.observe(episode, reading)
+
+    def blank(self, count: int) -> Any:
+        """Zeros on the host, in the shape of what `at_start` gives for so many environments."""
+        if not self.is_real:
+            return ()
+        shapes = jax.eval_shape(self.at_start, self._shapes[0], self._shapes[1].state)
+        return jax.tree.map(lambda x: np.zeros((count, *x.shape), x.dtype), shapes)
+
+    def at_start(self, episode: Episode, packed: Array) -> Any:
+        """What `send` remembers of the commands that it has sent, before the first."""
+        return ()
+
+    def send(self, episode: Episode, packed: Array, command: Command, sent: Any) -> tuple[Any, Any]:
+        """What reaches the simulator of a command, and what to remember."""
+        return command, sent
 
     def check(self, groups: Sequence[str]) -> None:
         """Refuses a task whose methods give what cannot be trained on with these groups."""
@@ -93,12 +125,10 @@ class Env:
         sensors = sense(self.unpack(packed), depth, episode.noise, self.task.tracks_poses)
         return sensors, self.task.known_goal(episode)
 
-    def observe(self, episode: Episode, reading: Any) -> Observation:
+    def observe(self, episode: Episode, reading: Any, age: Any = 0, sent: Any = ()) -> Observation:
         """Every observation group. It has `depth` if the reading has an image."""
         task, (sensors, goal) = self.task, self.sense(episode, reading.state, reading.depth)
-        deployed = task.observe_sensors(sensors, goal)
-        if sensors.depth.size:
-            deployed["depth"] = gripper.depth_features(sensors.depth, task.tcp(sensors), task.robot)
+        deployed = features(task, self.cameras, sensors, goal)
         true = task.observe(episode, self.unpack(reading.state))
         if twice := (deployed.keys() & true.keys()) - {"depth"}:
             raise InputError(f"both observe and observe_sensors give the group {min(twice)}")

@@ -24,7 +24,10 @@ class StockPickEnv(Env):
     def open(self, groups: int, num_envs: int, num_workers: int, depth: bool, solver: str) -> Any:
         return StockSimulator(self._spec, num_envs, num_workers, depth, groups)
 
-    def observe(self, episode: Episode, reading: StockReading) -> Observation:
+    def _observe_ours(self, episode: Episode, reading: Any) -> Observation:
+        return super().observe(episode, reading)
+
+    def observe(self, episode: Episode, reading: Any, age: Any = 0, sent: Any = ()) -> Observation:
         goal = episode.goal._replace(position=reading.goal)
         return super().observe(episode._replace(goal=goal), reading)
 
@@ -51,7 +54,7 @@ class StockEnv(StockPickEnv):
         self.sampler = jax.jit(jax.vmap(_sample, (None, 0, None, None, None)))
         self.assistance = lambda step: None
 
-    def observe(self, episode: Episode, reading: StockReading) -> Observation:
+    def observe(self, episode: Episode, reading: Any, age: Any = 0, sent: Any = ()) -> Observation:
         return {"agent": reading.state}
 
     def action(self, output: Array) -> Array:

@@ -1,9 +1,15 @@
-"""Turns the simulator's raw state into what a robot could measure, with every bias."""
+"""Turns the raw state into what a robot could measure, with every bias, and that into features."""
+
+from collections.abc import Sequence
+from typing import Any
 
 import jax
+import jax.numpy as jnp
 
+from rma2_jax.robots.robot import Camera
 from rma2_jax.scene.episode import Array, Noise, RawState, Sensors
-from rma2_jax.tasks import frames
+from rma2_jax.tasks import frames, gripper
+from rma2_jax.tasks.base import Observation, Task
 
 
 def sense(state: RawState, depth: Array, noise: Noise, tracks_poses: bool) -> Sensors:
@@ -21,3 +27,16 @@ def sense(state: RawState, depth: Array, noise: Noise, tracks_poses: bool) -> Se
     bias = frames.quaternion(noise.rotation)
     rotations = jax.vmap(frames.compose, (None, 0))(bias, state.body_poses[:, 3:])
     return sensors._replace(body_rotations=rotations, body_velocities=state.body_velocities)
+
+
+def features(task: Task, cameras: Sequence[Camera], sensors: Sensors, goal: Any) -> Observation:
+    """The deployed groups. They include `depth`, with each camera's channels, if there are images."""
+    groups = task.observe_sensors(sensors, goal)
+    if not sensors.depth.size:
+        return groups
+    tcp, views = (
+        task.tcp(sensors),
+        zip(jnp.hsplit(sensors.depth, len(cameras)), cameras, strict=True),
+    )
+    channels = [gripper.depth_features(image, tcp, task.robot, camera) for image, camera in views]
+    return groups | {"depth": jnp.concatenate(channels, -1)}

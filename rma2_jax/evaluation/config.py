@@ -7,6 +7,7 @@ from rma2_jax.agents.vocabulary import Vocabulary
 from rma2_jax.envs.config import BACKENDS, HERTZ, SCALES, EnvConfig
 from rma2_jax.envs.env import Env
 from rma2_jax.errors import InputError, check_choice
+from rma2_jax.goals.hardware import BLIND, IMPERFECTIONS, HardwareRanges, hardware_ranges
 from rma2_jax.goals.ranges import RANGES
 from rma2_jax.settings import EPISODES, SEEDS, Fields, Flags, Settings, fields_of, setting
 from rma2_jax.tasks import TASKS, lookup, task_fields, task_settings
@@ -26,11 +27,20 @@ class EvalConfig(Settings):
     )
     episodes: int = setting(1000, "Episodes to run. All of them count.", EPISODES)
     seed: int | None = setting(None, "Seeds the episodes, apart from all training ones.", SEEDS)
-    ranges: str | None = setting(None, "Test, or nominal for rearrange and ManiSkill2.", of=RANGES)
+    ranges: str | None = setting(
+        None,
+        "Test, or nominal for rearrange and ManiSkill2, or real for a run of those and in MuJoCo.",
+        of=(*RANGES, "real"),
+    )
+    imperfections: str | None = setting(
+        None, f"Those of --ranges=real to keep: none, or some of {','.join(IMPERFECTIONS)}."
+    )
     latent: str | None = setting(None, "Which z the policy is given.", of=_LATENTS)
     acting_noise: float | None = setting(None, "0 acts on the policy's mean.", (0, 10))
     phase: int | None = setting(None, "2 leaves out what phase 3 changed.", (2, 3))
-    backend: str | None = setting(None, "The simulator, which also judges.", of=BACKENDS)
+    backend: str | None = setting(
+        None, "The simulator, which also judges.", of=(*BACKENDS, "mujoco")
+    )
     physics_hz: int | None = setting(None, "The physics rate, 120 by default.", HERTZ)
 
 
@@ -64,15 +74,30 @@ class EvalWorld(NamedTuple):
         task_settings(run.task, {name: asked[name] for name in asked.keys() - changes})
         own = task.evaluated(task.Config.of(trained), holdout, changes)
         is_stock, pieces = config.backend == "maniskill2", task.holdout_models(own, holdout)
-        ranges = wanted.ranges or ("nominal" if is_stock else task.test_ranges)
+        is_real = trained["ranges"] == "real" or wanted.backend == "mujoco"
+        usual = "real" if is_real else task.test_ranges
+        ranges = wanted.ranges or ("nominal" if is_stock else usual)
         if is_stock and ranges != "nominal":
             raise InputError(f"ManiSkill2 does not randomize, so it has no --ranges={ranges}")
         if pieces and (wanted.objects or wanted.object_scale):
             raise InputError(f"--holdout={holdout} brings its own objects")
         models = pieces or config.read_objects(wanted.holdout == "objects", digest).models
-        env = config.build(models, vocabulary or Vocabulary.of(models), own, holdout)
+        hardware = _hardware(wanted, ranges, is_real, BLIND * (trained["ranges"] == "real"))
+        env = config.build(models, vocabulary or Vocabulary.of(models), own, holdout, hardware)
         objects = config.env_id or (holdout if pieces else Path(config.objects).name)
         return cls(env, config, ranges, objects, changes)
+
+
+def _hardware(
+    wanted: EvalConfig, ranges: str, is_real: bool, blind: float
+) -> HardwareRanges | None:
+    """On other ranges, a robot that `is_real` keeps its limits and has no imperfection."""
+    if ranges == "real":
+        names = IMPERFECTIONS if wanted.imperfections is None else wanted.imperfections.split(",")
+        return hardware_ranges(names, blind)
+    if wanted.imperfections is not None:
+        raise InputError("--imperfections needs --ranges=real")
+    return hardware_ranges((), blind) if is_real else None
 
 
 def _env_config(run: EnvConfig, wanted: EvalConfig) -> EnvConfig:
@@ -83,6 +108,6 @@ def _env_config(run: EnvConfig, wanted: EvalConfig) -> EnvConfig:
     return run.replace(
         objects=objects,
         object_scale=wanted.object_scale or (run.object_scale if objects == run.objects else 1.0),
-        backend=wanted.backend or run.backend,
+        backend=wanted.backend if wanted.backend in BACKENDS else run.backend,
         physics_hz=wanted.physics_hz or (run if run.env_id else EnvConfig).physics_hz,
     )

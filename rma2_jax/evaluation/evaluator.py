@@ -1,6 +1,7 @@
 """Measures a policy with the reference solver, on episodes that training never saw."""
 
 import collections
+import dataclasses
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -9,6 +10,7 @@ import numpy as np
 from tqdm import tqdm
 
 from rma2_jax.agents.agent import Weights
+from rma2_jax.envs.advance import TimeStep
 from rma2_jax.evaluation.intervals import wilson_interval
 from rma2_jax.evaluation.setup import EvalSetup
 from rma2_jax.goals.fixed import Outcome
@@ -19,7 +21,12 @@ from rma2_jax.rollout.timer import Timer
 from rma2_jax.settings import Flags
 from rma2_jax.tasks.rearrange.layouts import MOVES
 
-_CHANGES = ("object_scale", "phase", "acting_noise")  # that no other part of a protocol shows
+_CHANGES = (
+    "object_scale",
+    "phase",
+    "acting_noise",
+    "imperfections",
+)  # that no other part of a protocol shows
 
 
 def rollouts(collector: Collector, weights: Weights) -> Iterator[Rollout]:
@@ -29,23 +36,33 @@ def rollouts(collector: Collector, weights: Weights) -> Iterator[Rollout]:
         yield collector.collect(weights, 5, rng, 0, Timer())
 
 
-def run_episodes(setup: EvalSetup, count: int) -> list[Outcome]:
-    """The outcomes of episodes 0 to `count` - 1, however long each takes.
+def run_episodes(setup: EvalSetup, count: int) -> tuple[list[Outcome], float]:
+    """The outcomes of episodes 0 to `count` - 1, however long each takes, and the top speed.
 
     Later episodes fill the environments that finish early, and are not counted: taking the first
     `count` to finish would favour successes.
     """
-    actor = Actor(setup.env, setup.agent, setup.rollout)
-    outcomes: list[Outcome] = []
+
+    def speeds(_: Weights, step: TimeStep, *__: Any) -> Any:
+        env = setup.env
+        if not env.is_real:
+            return np.zeros((len(step.broken), 1), np.float32)
+        velocities = env.unpack(step.reading.state).joint_velocities[:, :-2]
+        return abs(velocities) / np.float32(env.task.robot.limits.speeds)
+
+    actor = Actor(setup.env, setup.agent, dataclasses.replace(setup.rollout, keep=speeds))
+    outcomes, top_speed = list[Outcome](), 0.0
     with (
         setup.open(count) as simulator,
         tqdm(desc="evaluation", total=count, unit="episode", leave=False, mininterval=1) as bar,
     ):
         stream = rollouts(Collector(simulator, actor, setup.source()), setup.weights)
         while len(outcomes) < count:
-            outcomes += [outcome for outcome in next(stream).outcomes if outcome.number < count]
+            rollout = next(stream)
+            outcomes += [outcome for outcome in rollout.outcomes if outcome.number < count]
+            top_speed = max(top_speed, float(rollout.transitions.kept.max()))
             bar.update(len(outcomes) - bar.n)
-    return sorted(outcomes)
+    return sorted(outcomes), top_speed
 
 
 def _statistics(outcomes: Sequence[Outcome], horizon: int) -> dict[str, Any]:
@@ -62,8 +79,12 @@ def _statistics(outcomes: Sequence[Outcome], horizon: int) -> dict[str, Any]:
 def evaluate(workdir: Path, flags: Flags, num_workers: int = 0) -> dict[str, Any]:
     """Evaluates the newest checkpoint in `workdir`, and returns a report that JSON can hold."""
     setup = EvalSetup(workdir, flags, num_workers)
+    return report(setup, *retry(lambda: run_episodes(setup, setup.config.episodes)))
+
+
+def report(setup: EvalSetup, outcomes: Sequence[Outcome], top_speed: float) -> dict[str, Any]:
+    """`top_speed` is the greatest share of its limit at which a real robot's arm joint moved."""
     checkpoint, config, world, env = setup.checkpoint, setup.config, setup.world, setup.env
-    outcomes = retry(lambda: run_episodes(setup, config.episodes))
     by_name, horizon = collections.defaultdict(list), env.horizon * env.most_objects
     for outcome in outcomes:
         by_name[env.names[outcome.model]].append(outcome)
@@ -86,6 +107,7 @@ def evaluate(workdir: Path, flags: Flags, num_workers: int = 0) -> dict[str, Any
         "seed": setup.seed,
         "changes": changes | {k: x for k, x in world.changes.items() if k not in env.protocol},
         "broken_episodes": sum(outcome.broken for outcome in outcomes),
+        **({"top_speed": round(float(top_speed), 3)} if env.is_real else {}),
         "training_steps": checkpoint.progress.steps,
         "training_seconds": round(checkpoint.progress.wall_time, 1),
         "per_object": {name: _statistics(group, horizon) for name, group in by_name.items()},

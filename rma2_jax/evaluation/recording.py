@@ -94,7 +94,7 @@ def _stream(
     setup: EvalSetup, source: EpisodeSource, count: int, reweigh: Reweigh = None
 ) -> Iterator[Recording]:
     """Recordings without end, in the order in which their episodes began."""
-    if setup.world.config.backend != "sapien":
+    if (setup.config.backend or setup.world.config.backend) != "sapien":
         raise InputError("only episodes in our own simulator can be recorded")
     waiting: dict[int, Recording] = {}
     number = 0

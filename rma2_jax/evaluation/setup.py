@@ -4,7 +4,7 @@ import logging
 from pathlib import Path
 from typing import Any
 
-from rma2_jax.agents.agent import Agent, AgentConfig
+from rma2_jax.agents.agent import AgentConfig, agent_for
 from rma2_jax.agents.methods import METHODS
 from rma2_jax.errors import InputError
 from rma2_jax.evaluation.config import EvalConfig, EvalWorld, eval_fields
@@ -49,7 +49,7 @@ class EvalSetup:
         self.world = EvalWorld.of(trained, flags, checkpoint.vocabulary, checkpoint.objects_digest)
         self.env, self.seed = self.world.env, {**trained, **flags}["seed"]
         acting = AgentConfig.of({**trained, **flags})
-        self.agent = Agent(acting, checkpoint.vocabulary, self.env.action_size)
+        self.agent = agent_for(acting, checkpoint.vocabulary, self.env, trained["ranges"])
         self.weights, self.opponents = checkpoint.weights(self.tuned), None
         if self_play:
             self.opponents = Opponents(SelfPlayConfig.of(trained), self.env, self.agent)

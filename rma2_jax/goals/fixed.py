@@ -56,15 +56,24 @@ def spread(numbers: np.ndarray) -> np.ndarray:
     return numbers * 0.6180339887498949 % 1
 
 
-def make_sampler(task: Task) -> Sampler:
+def batched(draw: Callable[[Array, Array, Array, Any], Episode]) -> Sampler:
     """A compiled function from (key, numbers, their models, their bounds, assist) to episodes."""
 
-    def sample(key: Array, number: Array, model: Array, bounds: Array, assist: Any) -> Episode:
-        physics_key, task_key = jax.random.split(jax.random.fold_in(key, number))
+    def sample(key: Array, number: Array, *others: Any) -> Episode:
+        return draw(jax.random.fold_in(key, number), *others)
+
+    return jax.jit(jax.vmap(sample, (None, 0, 0, 0, None)))
+
+
+def make_sampler(task: Task) -> Sampler:
+    """The task's own episodes."""
+
+    def draw(key: Array, model: Array, bounds: Array, assist: Any) -> Episode:
+        physics_key, task_key = jax.random.split(key)
         physics = draw_physics(physics_key, bounds, task.robot.num_joints)
         return task.sample(task_key, model % len(task.models), physics, assist)
 
-    return jax.jit(jax.vmap(sample, (None, 0, 0, 0, None)))
+    return batched(draw)
 
 
 class FixedGoals:

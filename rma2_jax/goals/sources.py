@@ -21,7 +21,11 @@ class GoalConfig(Settings):
     """The episodes of training."""
 
     goals: str = setting("fixed", "Where goals come from.", of=("fixed", "curriculum", "self_play"))
-    ranges: str = setting("train", "The randomization of training.", of=("train", "nominal"))
+    ranges: str = setting(
+        "train",
+        "The randomization of training; real adds a real robot's limits and imperfections.",
+        of=("train", "nominal", "real"),
+    )
     held_starts: float = setting(0.2, "Share of phase 1's episodes that start at a grasp.", SHARES)
     scattered_starts: float = setting(0.3, "Share of episodes that start as after a miss.", SHARES)
     curriculum_steps: int = setting(400_000, "Steps until the ranges are at full width.", STEPS)
@@ -35,6 +39,8 @@ class GoalConfig(Settings):
             raise InputError(f"--adr_narrow={self.adr_narrow} is above --adr_widen")
         if self.held_starts + self.scattered_starts > 1:
             raise InputError("--held_starts and --scattered_starts may add up to at most 1")
+        if (self.ranges, self.goals) == ("real", "self_play"):
+            raise InputError("--ranges=real cannot be trained with --goals=self_play")
 
 
 def _shared(kind: type[FixedGoals], gather: Gather) -> Any:
@@ -54,7 +60,7 @@ def training_source(
     """A phase's source. Only the `first` has curricula and held starts."""
     common = (
         env.sampler,
-        env.ranges[config.ranges],
+        env.ranges["train" if config.ranges == "real" else config.ranges],
         seed,
         stream,
         Assistance(config.held_starts * first, config.scattered_starts),

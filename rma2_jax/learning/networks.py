@@ -103,7 +103,8 @@ def _standardized(x: Array) -> Array:
 class Mlp(nn.Module):
     """Hidden layers, then a linear output whose initial weights are scaled by `gain`.
 
-    Any memory follows the first layer.
+    Any memory follows the first layer. Any `extra` inputs reach that layer through weights that
+    start at zero, so they can be added to a network that is already trained.
     """
 
     hidden: Sequence[int]
@@ -114,11 +115,19 @@ class Mlp(nn.Module):
     layer_norm: bool = False
 
     @nn.compact
-    def __call__(self, x: Array, items: Items | None = None, memory: Memory | None = None) -> Array:
+    def __call__(
+        self,
+        x: Array,
+        items: Items | None = None,
+        memory: Memory | None = None,
+        extra: Array | None = None,
+    ) -> Array:
         if items:
             x = jnp.concatenate([x, Pooling(self.item_hidden)(items)], -1)
         for depth, width in enumerate(self.hidden):
             x = nn.Dense(width)(x)
+            if extra is not None and not depth:
+                x += nn.Dense(width, False, kernel_init=nn.initializers.zeros, name="extra")(extra)
             x = ACTIVATIONS[self.activation](_standardized(x) if self.layer_norm else x)
             x = Gru()(x, memory) if memory and not depth else x
         initial = nn.initializers.variance_scaling(self.gain**2, "fan_in", "uniform")
@@ -135,7 +144,9 @@ class Encoder(nn.Module):
     embedding: int
 
     @nn.compact
-    def __call__(self, features: Array, identity: Array | None) -> Array:
+    def __call__(
+        self, features: Array, identity: Array | None, extra: Array | None = None
+    ) -> Array:
         """`identity` [..., 2] is (category, instance). An unknown one, -1, embeds as zeros."""
         if identity is not None:
             sizes = {"categories": self.num_categories, "instances": self.num_instances}
@@ -144,7 +155,7 @@ class Encoder(nn.Module):
                 table = nn.Embed(size, self.embedding, name=name)
                 known = jnp.where(index[..., None] < 0, 0.0, table(jnp.maximum(index, 0)))
                 features = jnp.concatenate([features, known], -1)
-        return nn.tanh(Mlp(self.hidden, self.latent)(features))
+        return nn.tanh(Mlp(self.hidden, self.latent)(features, extra=extra))
 
 
 def _ordered_basis(bins: int) -> np.ndarray:
@@ -178,13 +189,14 @@ class Actor(nn.Module):
         image: Array | None = None,
         items: Items | None = None,
         memory: Memory | None = None,
+        extra: Array | None = None,
     ) -> Distribution:
         if image is not None:
             seen = DepthCnn()(image.reshape(-1, *image.shape[-3:]))
             features = jnp.concatenate([features, seen.reshape(*features.shape[:-1], -1)], -1)
         outputs = self.actions * (self.bins or 1)
         layers = self.activation, self.item_hidden, self.layer_norm
-        mean = Mlp(self.hidden, outputs, 0.01, *layers)(features, items, memory)
+        mean = Mlp(self.hidden, outputs, 0.01, *layers)(features, items, memory, extra)
         if self.bins:
             terms = mean.reshape(*mean.shape[:-1], -1, self.bins)
             return Categorical(nn.log_softmax(terms @ _ordered_basis(self.bins)))

@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from rma2_jax.robots.robot import Box, Camera, Finger, Hand, Homes, Inertial, Link, Robot
+from rma2_jax.robots.robot import Box, Camera, Finger, Hand, Homes, Inertial, Limits, Link, Robot
 
 
 def _times_pi(*shares: float) -> tuple[float, ...]:
@@ -66,6 +66,14 @@ PANDA = Robot(
         high=_times_pi(0, 0, 0, -2 / 3, 0, 2 / 3, 1 / 4),
         sideways=_times_pi(0, 1 / 8, 0, -5 / 8, 0, 3 / 4, -1 / 4),
         retracted=(0, -0.785, 0, -2.356, 0, 1.57, 0.785),
+    ),
+    limits=Limits(
+        speeds=(2.175,) * 4 + (2.61,) * 3,
+        accelerations=(15, 7.5, 10, 12.5, 15, 20, 20),
+        torques=(87,) * 4 + (12,) * 3,
+        gains=(1, 1, 1, 1, 0.3, 0.3, 0.15),
+        finger_speed=0.05, finger_drive=(4000.0, 200.0, 70.0), grip=40.0, payload=3 - 0.73,
+        workspace=((0.2, -0.6, 0.0), (0.9, 0.6, 0.8)),
     ),
 )
 # fmt: on

@@ -64,12 +64,20 @@ class Hand(NamedTuple):
 
 
 class Camera(NamedTuple):
-    """A depth camera that looks along the hand's z. Up in its image is x, and right is y."""
+    """A depth camera that looks along its z. Up in its image is x, and right is y."""
 
-    position: Vector  # in the hand's frame
+    position: Vector  # in the hand's frame, whose axes it has, unless it is fixed in the world
     fov: float
     pixels: int
     depths: tuple[float, float]  # the least and the greatest that it reports
+    aim: Vector | None = None  # The point that a fixed camera looks at.
+
+    def axes(self) -> np.ndarray:
+        """A fixed camera's x, y and z, as rows. It is level, and looking down has +x for up."""
+        forward = np.subtract(self.aim or (0, 0, 0), self.position)
+        right = np.cross(forward, (1e-6, 0, 1))
+        rows = np.stack([np.cross(right, forward), right, forward])
+        return (rows / np.linalg.norm(rows, axis=1, keepdims=True)).astype(np.float32)
 
     def rays(self) -> np.ndarray:
         """Directions [rows, columns, 3] through the pixels' centres, with z = 1."""
@@ -87,6 +95,21 @@ class Homes(NamedTuple):
     retracted: tuple[float, ...]
 
 
+class Limits(NamedTuple):
+    """What the real robot can do, and where its hand may go."""
+
+    speeds: tuple[float, ...]  # of the arm's joints
+    accelerations: tuple[float, ...]
+    torques: tuple[float, ...]
+    # The share of `drive`'s gains that each gets. A light wrist chatters under all that damping.
+    gains: tuple[float, ...]
+    finger_speed: float
+    finger_drive: tuple[float, float, float]  # stiff, so that thin things too are gripped firmly
+    grip: float  # the force with which the hand is asked to squeeze
+    payload: float  # beside the hand's own mass
+    workspace: tuple[Vector, Vector]  # the corners of a box for the TCP, from the base
+
+
 @dataclasses.dataclass(frozen=True)
 class Robot:
     """One robot, standing on the table at `base_position`."""
@@ -98,6 +121,13 @@ class Robot:
     camera: Camera
     drive: tuple[float, float, float]  # every joint's stiffness, damping and force limit
     homes: Homes
+    limits: Limits
+
+    @property
+    def real_drives(self) -> np.ndarray:
+        """Each joint's stiffness, damping and force limit [J, 3] on the real robot."""
+        arm = np.column_stack([np.outer(self.limits.gains, self.drive[:2]), self.limits.torques])
+        return np.array([*arm, *[self.limits.finger_drive] * 2], np.float32)
 
     @property
     def num_joints(self) -> int:

@@ -93,7 +93,8 @@ class Actor:
         history, action = (np.zeros((count, *s), "f4") for s in (shape, [self.env.action_size]))
         cut = np.full(count, self.config.staggered)
         memory = self._agent.blank_memory(count, critic=self.config.looks_ahead)
-        return jax.device_put(ActorState(EnvState.before_any(packed), history, memory, action, cut))
+        state = EnvState.before_any(packed, self.env.blank(count))
+        return jax.device_put(ActorState(state, history, memory, action, cut))
 
     def _step(
         self,

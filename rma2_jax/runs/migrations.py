@@ -84,7 +84,13 @@ def _from_format_2(old: Stored) -> Stored:
 _from_format_3 = adding(
     memory_size=0, object_order="rule", shape_features=False, standing_goals=False, count_steps=0
 )
-MIGRATIONS: list[Callable[[Stored], Stored]] = [_from_format_1, _from_format_2, _from_format_3]
+_from_format_4 = adding(cameras="wrist", adapter_feedback=False)
+MIGRATIONS: list[Callable[[Stored], Stored]] = [
+    _from_format_1,
+    _from_format_2,
+    _from_format_3,
+    _from_format_4,
+]
 
 
 def format_version() -> int:

@@ -33,6 +33,20 @@ class Noise(NamedTuple):
     rotation: Array  # [3] rotation vector
 
 
+class Hardware(NamedTuple):
+    """How a real robot falls short of its description, for a whole episode."""
+
+    latency: Array  # [] seconds from a reading until the drives have the targets made from it
+    drives: Array  # [J, 3] stiffness, damping and force limit
+    friction: Array  # [] N·m in each of the arm's joints
+    encoders: Array  # [J] added to the true joints in every reading
+    skew: Array  # [7] a camera's true pose, in the frame that it is taken to have
+    view: Array  # [] the share of an image's rows that the camera's lens covers
+    depth_noise: Array  # [] as a share of the depth
+    holes: Array  # [] the share of pixels with no reading
+    nearest: Array  # [] metres, within which there is no reading
+
+
 class Episode(NamedTuple):
     """Everything that determines an episode, apart from the actions."""
 
@@ -43,6 +57,7 @@ class Episode(NamedTuple):
     noise: Noise
     goal: Any  # the task's own tuple of arrays, which the simulator never reads
     turn: Any = ()  # Whose it is, under self-play.
+    hardware: Any = ()  # on a robot with a real one's imperfections
 
 
 class RawState(NamedTuple):
@@ -71,7 +86,7 @@ class Sensors(NamedTuple):
     body_positions: Array = None  # [K, 3]
     body_rotations: Array = None  # [K, 4] These two need a task that `tracks_poses`.
     body_velocities: Array = None  # [K, 6]
-    depth: Array = None  # [pixels, pixels]
+    depth: Array = None  # [pixels, cameras × pixels], side by side
 
 
 _BODY_WIDTH = 15

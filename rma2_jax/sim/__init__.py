@@ -1,1 +1,1 @@
-"""SAPIEN physics and the wrist camera, in worker processes. No JAX."""
+"""SAPIEN physics and depth cameras, in worker processes. No JAX."""

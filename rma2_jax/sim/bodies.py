@@ -104,10 +104,7 @@ class Blueprint:
         gain, (mass, moments, frame) = density * x * y * z, self._mass
         if x == y == z:
             return MassProperties(gain * mass, gain * x * x * moments, frame)
-        # Second moments of position scale with their two axes, and the inertia follows from them.
-        inertia = self.geometry.inertia
-        second = (np.trace(inertia) / 2 * np.eye(3) - inertia) * np.outer(scale, scale) * gain
-        inertia = np.trace(second) * np.eye(3) - second
+        inertia = density * self.geometry.scaled_inertia(scale)
         return MassProperties.from_tensor(gain * mass, np.zeros(3), inertia)
 
     def _shapes(self, scale: np.ndarray, material: Any) -> Iterator[physx.PhysxCollisionShape]:

@@ -1,8 +1,8 @@
-"""The wrist depth camera, by ray casting on the CPU."""
+"""Depth cameras, by ray casting on the CPU."""
 
 import functools
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ import sapien
 
 from rma2_jax.assets.model import Geometry
 from rma2_jax.assets.rays import MISS, RayCaster
-from rma2_jax.robots.robot import Robot
+from rma2_jax.robots.robot import Box, Camera, Robot
 from rma2_jax.sim.bodies import Solid
 from rma2_jax.sim.robot import box_pose, finger_pose, hand_pose
 
@@ -42,28 +42,26 @@ def _box_depth(camera: np.ndarray, columns: np.ndarray, centre: Any, half_size: 
     return depth
 
 
-@functools.cache  # All the scenes of a process share one, and so its views of the fingers.
-class DepthCamera:
-    """A robot's wrist camera."""
+def _boxes_depth(
+    camera: sapien.Pose, columns: np.ndarray, boxes: Iterable[tuple[sapien.Pose, Box]]
+) -> np.ndarray:
+    """The same, for the nearest of a robot's boxes, each with the pose of its link."""
+    depths = [
+        _box_depth(_in_mesh((link * box_pose(box)).inv() * camera, _UNSCALED), columns, 0, half)
+        for link, box in boxes
+        for half in [np.float32(box.size) / 2]
+    ]
+    return np.min(depths, axis=0)
 
-    def __init__(self, robot: Robot) -> None:
-        self._hand, self._lens = robot.hand, robot.camera
-        self.in_last_link = hand_pose(robot.hand) * sapien.Pose(robot.camera.position)
-        self._rays = robot.camera.rays().reshape(-1, 3)  # The distance along one is the z-depth.
+
+class _DepthCamera:
+    """Draws the table and solids. A subclass says where it is, and what it sees of the robot."""
+
+    def __init__(self, robot: Robot, lens: Camera) -> None:
+        self._robot, self._hand, self._lens = robot, robot.hand, lens
+        self._rays = lens.rays().reshape(-1, 3)  # The distance along one is the z-depth.
         self._columns = self._rays.T.copy()  # A vector multiplies long rows faster than short ones.
         self._unit_columns = self._columns / np.linalg.norm(self._columns, axis=0)
-        self._finger_depth = functools.cache(self._cast_finger)
-
-    def _cast_finger(self, side: int, opening: int) -> np.ndarray:
-        """The fingers are fixed to the camera but for their opening, so each view is cast once."""
-        finger = finger_pose(self._hand, side, opening / _FINGER_STEPS)
-        camera = finger.inv() * sapien.Pose(self._lens.position)
-        depths = [
-            _box_depth(_in_mesh(box_pose(box).inv() * camera, _UNSCALED), self._columns, 0, half)
-            for box in self._hand.finger.boxes
-            for half in [np.float32(box.size) / 2]
-        ]
-        return np.min(depths, axis=0)
 
     def _rays_through(self, centre: np.ndarray, radius: float) -> np.ndarray:
         """The indices of the rays that meet a sphere, which is given in the camera's frame."""
@@ -71,13 +69,11 @@ class DepthCamera:
         nearest = math.sqrt(tangent_squared) if tangent_squared > 0 else -math.inf
         return (centre @ self._unit_columns >= nearest).nonzero()[0]
 
-    def render(self, pose: sapien.Pose, fingers: np.ndarray, solids: Iterable[Solid]) -> np.ndarray:
-        """The z-depth [pixels, pixels] of table, fingers and solids, from the camera at `pose`."""
+    def _draw(self, pose: sapien.Pose, robot: np.ndarray, solids: Iterable[Solid]) -> np.ndarray:
+        """The z-depth [pixels, pixels] from `pose`, given that of the robot's own parts."""
         frame = pose.to_transformation_matrix()
         depth = frame[2, 3] / np.maximum(-frame[2, :3] @ self._columns, np.float32(1e-9))
-        for side, opening in enumerate(fingers.tolist()):
-            steps = round(min(max(0.0, opening), self._hand.finger.travel) * _FINGER_STEPS)
-            np.minimum(depth, self._finger_depth(side, steps), out=depth)
+        np.minimum(depth, robot, out=depth)
         for geometry, scale, place in solids:
             camera = _in_mesh(place.inv() * pose, scale)
             if len(geometry.boxes) == 1:
@@ -89,3 +85,51 @@ class DepthCamera:
                 seen = caster.distances(camera[:, 3], self._rays.take(rays, 0) @ camera[:, :3].T)
                 depth[rays] = np.minimum(depth[rays], seen)
         return depth.clip(*self._lens.depths).reshape(self._lens.pixels, -1)
+
+
+@functools.cache  # All the scenes of a process share one, and so its views of the fingers.
+class WristCamera(_DepthCamera):
+    """A camera on the hand. Of the robot it sees the fingers, which a skew does not shift."""
+
+    def __init__(self, robot: Robot, lens: Camera) -> None:
+        super().__init__(robot, lens)
+        self._in_last_link = hand_pose(robot.hand) * sapien.Pose(lens.position)
+        self._finger_depth = functools.cache(self._cast_finger)
+
+    def _cast_finger(self, side: int, opening: int) -> np.ndarray:
+        """The fingers are fixed to the camera but for their opening, so each view is cast once."""
+        finger = finger_pose(self._hand, side, opening / _FINGER_STEPS)
+        boxes = [(finger, box) for box in self._hand.finger.boxes]
+        return _boxes_depth(sapien.Pose(self._lens.position), self._columns, boxes)
+
+    def render(self, pose: sapien.Pose, fingers: np.ndarray, solids: Iterable[Solid]) -> np.ndarray:
+        """The image from `pose`."""
+        travel = self._hand.finger.travel
+        steps = (round(min(max(0.0, x), travel) * _FINGER_STEPS) for x in fingers.tolist())
+        return self._draw(pose, np.minimum(*map(self._finger_depth, (0, 1), steps)), solids)
+
+    def see(self, origin: np.ndarray, links: Sequence[Any], skew: sapien.Pose, *scene: Any) -> Any:
+        """The image, given a cell's origin and the arm's links, then the fingers and the solids."""
+        return self.render(links[-1].entity_pose * self._in_last_link * skew, *scene)
+
+
+class FixedCamera(_DepthCamera):
+    """A camera in the scene. Of the robot it sees the collision boxes, from the forearm down."""
+
+    def __init__(self, robot: Robot, lens: Camera) -> None:
+        super().__init__(robot, lens)
+        frame = np.eye(4, dtype=np.float32)
+        frame[:3, :3], frame[:3, 3] = lens.axes().T, lens.position
+        self._pose = sapien.Pose(frame)
+
+    def see(self, origin: np.ndarray, links: Sequence[Any], skew: sapien.Pose, *scene: Any) -> Any:
+        """As a wrist camera's."""
+        (fingers, solids), hand = scene, links[-1].entity_pose * hand_pose(self._hand)
+        arm = zip(links, self._robot.arm, strict=True)
+        boxes = [(link.entity_pose, box) for link, about in arm for box in about.boxes]
+        boxes += [(hand, box) for box in self._hand.boxes]
+        for side, opening in enumerate(fingers.tolist()):
+            finger = hand * finger_pose(self._hand, side, opening)
+            boxes += [(finger, box) for box in self._hand.finger.boxes[:-1]]
+        pose = sapien.Pose(origin) * self._pose * skew
+        return self._draw(pose, _boxes_depth(pose, self._columns, boxes), solids)

@@ -4,7 +4,7 @@ import dataclasses
 
 import numpy as np
 
-from rma2_jax.robots.robot import Robot
+from rma2_jax.robots.robot import Camera, Robot
 from rma2_jax.scene.episode import CONTROL_HZ, PHYSICS_HZ, state_width
 
 ENVS_PER_SCENE = 8
@@ -50,6 +50,13 @@ class Setup:
     num_bodies: int = 1
     groups: int = 1
     control_hz: int = CONTROL_HZ
+    cameras: tuple[Camera, ...] = ()  # With none, the robot's own.
+    hardware: bool = False  # Each episode has drives and a skew of its own.
+
+    @property
+    def lenses(self) -> tuple[Camera, ...]:
+        """The cameras whose images stand side by side in `depth`."""
+        return self.cameras or (self.robot.camera,)
 
     @property
     def num_scenes(self) -> int:
@@ -76,6 +83,8 @@ class Setup:
                 ("friction", "f4", (k,)),
                 ("pose", "f4", (k, 7)),
                 ("link", "i4", (k,)),
+                ("drives", "f4", (n * self.hardware, 3)),
+                ("skew", "f4", (7 * self.hardware,)),
                 # Read by a step.
                 ("targets", "f4", (n,)),
                 ("forces", "f4", (k, 3)),
@@ -84,6 +93,6 @@ class Setup:
                 # Written by the worker. While it is at this environment, `busy` is its pid.
                 ("busy", "i4"),
                 ("state", "f4", (state_width(k, self.robot),)),
-                ("depth", "f4", (pixels, pixels)),
+                ("depth", "f4", (pixels, len(self.lenses) * pixels)),
             ]
         )

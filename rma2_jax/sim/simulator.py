@@ -17,7 +17,7 @@ class Reading(NamedTuple):
     """The simulator's report."""
 
     state: Array  # [B, width], for `unpack_state`
-    depth: Array  # [B, pixels, pixels], with no pixels unless the set-up asks for depth
+    depth: Array  # [B, pixels, cameras × pixels], with no pixels unless the set-up asks for depth
 
 
 class Simulator(Pool):
@@ -34,8 +34,10 @@ class Simulator(Pool):
 
     def reset(self, mask: np.ndarray, episodes: Episode, group: int = 0) -> None:
         """Starts `episodes[i]` wherever `mask[i]` is set, and leaves the others as they are."""
-        bodies = episodes.bodies._asdict()
-        self._send(protocol.RESET, group, reset=mask, joints=episodes.joints, **bodies)
+        fields = episodes.bodies._asdict()
+        if hardware := episodes.hardware:
+            fields |= {"drives": hardware.drives, "skew": hardware.skew}
+        self._send(protocol.RESET, group, reset=mask, joints=episodes.joints, **fields)
 
     def step(self, targets: np.ndarray, forces: np.ndarray, group: int = 0) -> None:
         """Holds joint `targets` [B, J] and `forces` [B, K, 3] on the bodies for one step."""

@@ -11,10 +11,10 @@ from sapien import physx
 from rma2_jax.assets.model import Geometry
 from rma2_jax.scene.episode import ABSENT, unpack_state
 from rma2_jax.sim.bodies import Blueprint, Placed, Placement
-from rma2_jax.sim.camera import DepthCamera
+from rma2_jax.sim.camera import FixedCamera, WristCamera
 from rma2_jax.sim.mechanisms import MechanismBlueprint
 from rma2_jax.sim.protocol import Setup
-from rma2_jax.sim.robot import build_robot
+from rma2_jax.sim.robot import IDENTITY, build_robot
 
 _SPACING = 1.5
 _RESTITUTION = 0.1
@@ -46,7 +46,7 @@ class _Cell:
         base = sapien.Pose(self.origin + setup.robot.base_position)
         no_self_collision = [*self.groups[:2], 1, 0]
         self.robot = build_robot(setup.robot, scene, base, no_self_collision, setup.solver)
-        self.last_link = self.robot.links[len(setup.robot.arm)]
+        self.links, self.skew = self.robot.links[1 : 1 + len(setup.robot.arm)], IDENTITY
         # PhysX allows 65,536 materials in all, so each is made once and then changed.
         self.materials = [physx.PhysxMaterial(1, 1, _RESTITUTION) for _ in range(setup.num_bodies)]
         self.bodies: list[Placed] = []
@@ -65,7 +65,13 @@ class World:
         self._system.timestep = 1 / (setup.control_hz * setup.substeps)
         self._scene = sapien.Scene([self._system])  # With no render system, it needs no Vulkan.
         self._scene.add_entity(_table())
-        self._setup, self._camera = setup, DepthCamera(setup.robot)
+        self._setup, self._cameras = (
+            setup,
+            [
+                (FixedCamera if lens.aim else WristCamera)(setup.robot, lens)
+                for lens in setup.lenses
+            ],
+        )
         self._fields = {name: records[name] for name in records.dtype.names or ()}
         self._state = unpack_state(records["state"], setup.robot)
         self._cells = [_Cell(self._scene, i, setup) for i in range(len(records))]
@@ -80,6 +86,11 @@ class World:
             self._replace_bodies(index)
             cell, joints = self._cells[index], fields["joints"][index]
             cell.robot.qpos, cell.robot.qvel = joints, at_rest
+            if self._setup.hardware:
+                cell.skew = sapien.Pose(*np.split(fields["skew"][index], [3]))
+                drives = fields["drives"][index].tolist()
+                for joint, drive in zip(cell.robot.active_joints, drives, strict=True):
+                    joint.set_drive_properties(*drive)
             parts = [part for body in cell.bodies for part in body.report()]
             fields["state"][index] = np.concatenate([joints, at_rest, _UNTOUCHED, *parts])
             state.body_poses[index, :, :3] -= cell.origin
@@ -148,11 +159,10 @@ class World:
 
     def _render(self, index: int) -> None:
         cell = self._cells[index]
-        self._fields["depth"][index] = self._camera.render(
-            cell.last_link.entity_pose * self._camera.in_last_link,
-            self._state.joints[index, -2:],
-            [solid for body in cell.bodies for solid in body.solids()],
-        )
+        solids = [solid for body in cell.bodies for solid in body.solids()]
+        scene = cell.origin, cell.links, cell.skew, self._state.joints[index, -2:], solids
+        images = [camera.see(*scene) for camera in self._cameras]
+        np.concatenate(images, 1, out=self._fields["depth"][index])
 
 
 def _table() -> sapien.Entity:

@@ -11,6 +11,7 @@ from jax import Array
 
 from rma2_jax.assets import object_sets
 from rma2_jax.assets.inventory import Model
+from rma2_jax.errors import InputError
 from rma2_jax.robots import DEFAULT_ROBOT
 from rma2_jax.robots.robot import Robot
 from rma2_jax.scene.episode import ABSENT, CONTROL_HZ, Bodies, Episode, Noise, RawState, Sensors
@@ -25,7 +26,7 @@ _TABLE_MARGIN = 0.06
 # In a task with a set of objects, these groups have a row for each, and these masks mark rows.
 ITEM_GROUPS, ITEM_MASKS = ("object", "goal"), ("present", "focus")
 # The observation groups that a real robot has. The others exist only in simulation.
-DEPLOYABLE_GROUPS = ("agent", *ITEM_GROUPS, *ITEM_MASKS, "depth")
+DEPLOYABLE_GROUPS = ("agent", *ITEM_GROUPS, *ITEM_MASKS, "depth", "command")
 # With dense rewards, frequent updates that trust the critic learn from fewer steps, and normalized
 # layers bear the higher rate. It costs success on the peg, so each recipe chooses for itself.
 QUICK = {
@@ -160,6 +161,8 @@ class Task(abc.ABC):
     ends_at_success = False  # Otherwise success is a state to stay in, and goes on paying.
     tracks_poses = False  # Its sensors report the bodies' rotations and velocities too.
     has_curriculum = False  # Its goals follow `Assistance.difficulty`.
+    lifts = True  # The robot bears its bodies' weight, so a real one's payload bounds that.
+    home = "high"  # Of the robot's homes, the one from which a real robot starts.
     robot = DEFAULT_ROBOT
 
     def __init__(self, models: Sequence[Any], options: Options = Options()) -> None:
@@ -181,6 +184,11 @@ class Task(abc.ABC):
         """The objects of a holdout that brings its own."""
         return ()
 
+    @classmethod
+    def largest_scales(cls, models: Sequence[Any], robot: Robot) -> np.ndarray:
+        """How large each model may be on a real robot, whose hand must fit it. 0 leaves it out."""
+        return np.full(len(models), np.inf)
+
     def assistance(self, step: float) -> Any:
         """Help of its own for `sample`, at a step of phase 1. Later phases count as infinity."""
         return None
@@ -196,6 +204,21 @@ class Task(abc.ABC):
     def known_goal(self, episode: Episode) -> Any:
         """What a real robot would be told of its goal."""
         return episode.goal
+
+    def write_goal(self, known: Any) -> Array:
+        """The known goal as the array that a controller takes. By default it is a position."""
+        if getattr(known, "shape", None) != (3,):
+            name = type(self).__name__
+            raise InputError(f"{name}'s goal is no position, so it needs write_goal and read_goal")
+        return known - jnp.array(self.robot.base_position)
+
+    def read_goal(self, goal: Array) -> Any:
+        """The known goal, from that array, whose positions are from the robot's base."""
+        return goal + jnp.array(self.robot.base_position)
+
+    def goal_places(self, goal: Array) -> Array:
+        """The positions [N, 3] in that array, whose units a controller checks."""
+        return jnp.atleast_2d(goal)[:, :3] if goal.size >= 3 else jnp.zeros((0, 3))
 
     def observe_sensors(self, sensors: Sensors, goal: Any) -> Observation:
         """The groups that are deployed, `agent`, `object` and `goal`, given the known goal.

@@ -107,7 +107,7 @@ def _near(
 class Faucet(base.Task):
     """ManiSkill's `TurnFaucet`. The one body stands for the handle that must be turned."""
 
-    catalogue = object_sets.FAUCETS
+    catalogue, lifts, home = object_sets.FAUCETS, False, "retracted"
     legend: ClassVar = {
         "object": "offset(handle - TCP) 6, the position of the handle's centre of mass 3",
         "goal": "the angle to turn it by 1",
@@ -170,6 +170,14 @@ class Faucet(base.Task):
     def known_goal(self, episode: Episode) -> Array:
         """The angle to turn, but not which way."""
         return episode.goal.target - episode.goal.lower
+
+    def write_goal(self, known: Array) -> Array:
+        """That angle."""
+        return known
+
+    def read_goal(self, goal: Array) -> Array:
+        """That angle."""
+        return goal
 
     def observe_sensors(self, sensors: Sensors, goal: Array) -> Observation:
         """Only the handle's position is measured."""

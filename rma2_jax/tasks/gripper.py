@@ -8,12 +8,13 @@ import numpy as np
 from jax import Array
 
 from rma2_jax.robots import DEFAULT_ROBOT
-from rma2_jax.robots.robot import Robot
+from rma2_jax.robots.robot import Camera, Robot
 from rma2_jax.scene.episode import Episode, Noise, RawState, Sensors
-from rma2_jax.tasks import controller, frames
+from rma2_jax.tasks import controller, frames, images
 from rma2_jax.tasks.frames import Frame
 
 _MIN_FORCE = 0.5  # newtons: above what a finger's own inertia can cause
+_FIXED_REACH = 3  # times the depths that matter to the wrist's camera
 _DISTURBANCE_DECAY = 0.8
 _DISTURBANCE_CHANCE = 0.1
 # Directions of the gripper's frame along which the teacher is told an object's reach.
@@ -29,6 +30,9 @@ LEGEND = {
     "offset": "offset(d) is d in the TCP's frame 3, then tanh(20 times that) 3",
     "depth": "32 x 32 x 2 from the wrist camera's z-depth d: log(0.15 / min(d, 0.5)), then "
     "tanh(40 h) for the height h of the point seen, or 0 where d is 1 or more",
+    "command": "the last joint targets less the joints, then their last change, each as the TCP's "
+    "linear and angular motion in its own frame 12, the fingers' target less their position 1, "
+    "whether they are closing 1. These are of the limiter, which only the controller has",
     "action": "in the TCP's frame: a translation 3 in units of 0.1 m, a rotation vector 3 in units "
     "of 0.1 rad and of length at most 1, then each finger's target 1, from -0.01 m at -1 to 0.04 m "
     "at 1. This is ManiSkill's pd_ee_delta_pose",
@@ -107,24 +111,27 @@ def force_features(state: RawState | Sensors) -> Array:
     return jnp.tanh(jnp.append(state.finger_forces[:, 1:], state.finger_forces[:, 0].sum()) / 20)
 
 
-def depth_features(depth: Array, tcp: Frame, robot: Robot = DEFAULT_ROBOT) -> Array:
+def depth_features(
+    depth: Array, tcp: Frame, robot: Robot = DEFAULT_ROBOT, camera: Camera | None = None
+) -> Array:
     """Two channels [pixels, pixels, 2] of order one: nearness, and height above the table.
 
     The height follows from the image and the robot's own pose. It is zero on the table, so objects
-    stand out however the camera is held.
+    stand out however the camera is held. By default that is the wrist's. A fixed one is further off.
     """
-    camera_height = tcp.position[2] + frames.dot(jnp.array(robot.camera_in_tcp), tcp.axes[:, 2])
-    height = camera_height + depth * frames.dot(jnp.asarray(robot.camera.rays()), tcp.axes[:, 2])
-    nearness = jnp.log(0.15 / jnp.minimum(depth, 0.5))
-    return jnp.stack([nearness, jnp.tanh(40 * height) * (depth < 1.0)], -1)
+    camera = camera or robot.camera
+    frame, reach = images.camera_frame(tcp, robot, camera), _FIXED_REACH if camera.aim else 1
+    height = frame.position[2] + depth * frames.dot(jnp.asarray(camera.rays()), frame.axes[:, 2])
+    nearness = jnp.log(0.15 / jnp.minimum(depth / reach, 0.5))
+    return jnp.stack([nearness, jnp.tanh(40 * height) * (depth < reach)], -1)
 
 
-def are_depth_features(images: np.ndarray) -> bool:
+def are_depth_features(features: np.ndarray) -> bool:
     """Whether `depth_features` could give these [B, pixels, pixels, 2], give or take some noise.
 
     The fingers are always in view, so an image with nothing within half a metre is in other units.
     """
-    nearness, height = np.moveaxis(images, -1, 0)
+    nearness, height = np.moveaxis(features[..., :2], -1, 0)
     far, near = math.log(0.15 / 0.5), math.log(0.15 / 0.001)
     is_blank = (nearness.max((1, 2)) < far + 1e-3) & ~height.any((1, 2))
     in_range = far - 1 < nearness.min() and nearness.max() < near and abs(height).max() < 2

@@ -105,7 +105,7 @@ def _held(goal: Goal, resting: Array, draws: Array, travel: float) -> starts.Sta
 class Peg(base.Task):
     """ManiSkill's `PegInsertionSide`. The peg is body 0, and the block is four fixed boxes."""
 
-    catalogue, top_friction = object_sets.PEGS, 1.5
+    catalogue, top_friction, home = object_sets.PEGS, 1.5, "sideways"
     legend: ClassVar = {
         "object": "offset(peg - TCP) 6, the peg's centre in the hole's frame 3, its height 1",
         "goal": "offset(hole - TCP) 6, the hole's inward axis a in the TCP's frame 3, "
@@ -164,6 +164,14 @@ class Peg(base.Task):
     def known_goal(self, episode: Episode) -> Goal:
         """The hole's pose and width."""
         return episode.goal._replace(half_length=None, mass=None)
+
+    def write_goal(self, known: Goal) -> Array:
+        """The hole's centre 3, the yaw of the way in, and the peg's half width."""
+        return jnp.hstack([super().write_goal(known.position), known.yaw, known.half_width])
+
+    def read_goal(self, goal: Array) -> Goal:
+        """The peg's length and mass stay hidden."""
+        return Goal._make([super().read_goal(goal[:3]), goal[3], None, goal[4], None])
 
     def observe_sensors(self, sensors: Sensors, goal: Goal) -> Observation:
         """Positions are given from the gripper, and in the hole's frame."""

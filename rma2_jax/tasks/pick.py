@@ -5,11 +5,13 @@ from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from rma2_jax.assets.generated.shapes import is_cube
-from rma2_jax.assets.grasps import Grasps
+from rma2_jax.assets.grasps import Grasps, largest_scale, load_grasps
 from rma2_jax.assets.model import ObjectModel
+from rma2_jax.robots.robot import Robot
 from rma2_jax.scene.episode import Episode, RawState, Sensors
 from rma2_jax.settings import Flags
 from rma2_jax.tasks import base, frames, gripper, starts
@@ -120,6 +122,11 @@ class Pick(base.Playable):
         if chosen.get("goals") == "self_play":
             return recipe | _WITH_ALICE | ({"steps": 2_000_000} if objects in _RECIPES else {})
         return recipe | {"cube": _CUBE_ALONE, "shapes": {}}.get(objects, _REAL_ALONE)
+
+    @classmethod
+    def largest_scales(cls, models: Sequence[ObjectModel], robot: Robot) -> np.ndarray:
+        """Some part of the upright object must fit between the open fingers."""
+        return np.array([largest_scale(g, robot.hand) for g in load_grasps(models, robot.hand)])
 
     def sample(self, key: Array, model: Array, physics: Physics, assist: Assistance) -> Episode:
         """The object rests anywhere in a 20 cm square."""

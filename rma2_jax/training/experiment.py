@@ -6,11 +6,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from rma2_jax.agents.agent import Agent
+from rma2_jax.agents.agent import agent_for
 from rma2_jax.agents.state import TrainState
 from rma2_jax.agents.vocabulary import Vocabulary
 from rma2_jax.assets.inventory import Model
 from rma2_jax.goals.fixed import Stream
+from rma2_jax.goals.hardware import hardware_ranges
 from rma2_jax.goals.sources import training_source
 from rma2_jax.learning import ppo, regression
 from rma2_jax.self_play.opponents import Opponents
@@ -26,8 +27,9 @@ class Experiment:
     def __init__(self, config: Config, models: Sequence[Model]) -> None:
         self._config, vocabulary = config, Vocabulary.of(models)
         self.parallel = DataParallel(config.phases.num_envs)
-        self.env = config.env.build(models, vocabulary, config.task)
-        self.agent = agent = Agent(config.agent, vocabulary, self.env.action_size)
+        hardware = hardware_ranges() if config.goals.ranges == "real" else None
+        self.env = config.env.build(models, vocabulary, config.task, "", hardware)
+        self.agent = agent = agent_for(config.agent, vocabulary, self.env, config.goals.ranges)
         if TASKS[config.env.task].is_own:
             self.env.check(agent.method.actor + agent.method.encoder)
         plays = config.goals.goals == "self_play"

@@ -85,7 +85,7 @@ def _train(
         for workdir, own in configs.items() if writes else ():
             workdirs.write_config(workdir, own.flags)
         if writes and inventory.models:
-            _announce(inventory, origin)
+            _announce(inventory, experiment.env.names, origin)
         loop.run(list(zip(*(experiment.phases(c.run.seed) for c in configs.values()), strict=True)))
         return {w: _evaluation(w, config, resources) for w in configs} if writes else {}
 
@@ -129,9 +129,11 @@ def _check_unchanged(workdir: Path, stored: Stored, teacher: Stored, digest: str
         raise InputError(f"{workdir} holds a run with another teacher; choose another --workdir")
 
 
-def _announce(inventory: Inventory, origin: Stored) -> None:
+def _announce(inventory: Inventory, names: list[str], origin: Stored) -> None:
     """Says what is about to be trained on."""
     print(inventory.summary(), file=sys.stderr)
+    if left_out := [model.name for model in inventory.models if model.name not in names]:
+        print(f"left out, since the real hand has no grasp: {', '.join(left_out)}", file=sys.stderr)
     for doubt in inventory.doubts:
         logging.warning("%s", doubt)
     if origin and origin.format_version == 1 and Path(origin.settings["objects"]).is_absolute():
@@ -201,8 +203,8 @@ def adapt(
     theirs = checkpoint.settings["method"]
     if checkpoint.progress.steps.get("teacher", 0) < checkpoint.settings["steps"]:
         raise InputError(f"the teacher in {teacher} is not fully trained; resume it first")
-    row = METHODS[theirs]._replace(adapter=())
-    fitting = [name for name, m in METHODS.items() if m.adapter and m._replace(adapter=()) == row]
+    row = METHODS[theirs].teacher
+    fitting = [name for name, method in METHODS.items() if method.adapter and method.teacher == row]
     if not fitting:
         raise InputError(f"the run in {teacher} is {theirs}, which has no z to adapt")
     changes.setdefault("method", theirs if theirs in fitting else fitting[0])

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from conftest import first
 
 from rma2_jax.envs.advance import EnvState, Limits, advance
 from rma2_jax.envs.env import Verdict
@@ -18,12 +19,15 @@ class Counting:
         (x,) = reading.state
         return Verdict({"x": x, "success": 0 * x + (x == 7)}, x >= 5, x == 9, self.readings)
 
-    def observe(self, episode, reading):
+    def at_start(self, episode, packed):
+        return ()
+
+    def observe(self, episode, reading, age, sent):
         return {"agent": 1 / reading.state}
 
 
 def live(values, limits, readings=1):
-    state = EnvState(*(x[0] for x in EnvState.before_any(np.zeros((1, 1), np.float32))))
+    state = first(EnvState.before_any(np.zeros((1, 1), np.float32)))
     for value in values:
         reading = Reading(np.array([value], np.float32), np.zeros(0))
         state, step = advance(Counting(readings), None, state, reading, limits)

@@ -11,7 +11,7 @@ def test_every_started_episode_counts(monkeypatch):
     """The cube's policy solves some shapes quickly, and fails on others after 200 steps."""
     monkeypatch.setattr("rma2_jax.evaluation.setup._MAX_ENVS", 8)
     setup = EvalSetup(checkpoints.pretrained("pick_cube"), {"objects": "shapes", "latent": "true"})
-    outcomes = evaluator.run_episodes(setup, 20)
+    outcomes, _ = evaluator.run_episodes(setup, 20)
     assert [o.number for o in outcomes] == list(range(20))
     assert {o.length for o in outcomes if not o.success} == {200}
     assert any(o.success for o in outcomes)

@@ -107,10 +107,10 @@ class StockSimulator(Pool):
         with warnings.catch_warnings(action="ignore"):  # SAPIEN looks for Vulkan when imported.
             from sapien import Pose
 
-            from rma2_jax.sim.camera import DepthCamera
+            from rma2_jax.sim.camera import WristCamera
 
         robot, state, images = DEFAULT_ROBOT, unpack_state(packed), []  # It is ManiSkill2's too.
-        render, mount = DepthCamera(robot).render, Pose(robot.camera_in_tcp)
+        render, mount = WristCamera(robot, robot.camera).render, Pose(robot.camera_in_tcp)
         rows = zip(tcps, state.joints, state.body_poses, models, strict=True)
         for tcp, joints, (body,), i in rows:
             solid = self._models[i].geometry, np.ones(3, np.float32), Pose(body[:3], body[3:])

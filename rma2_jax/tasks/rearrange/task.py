@@ -265,6 +265,21 @@ class Rearrange(base.Playable):
         targets, _, outlines, fills, stands, _ = episode.goal
         return features.KnownGoal(targets, outlines, _present(episode), fills, stands)
 
+    def write_goal(self, known: features.KnownGoal) -> Array:
+        """A row for each object: its goal's position 3 and quaternion 4, and its box's sides 3."""
+        poses, sides = known.targets.poses, jnp.ptp(known.outlines, 1)
+        return jnp.hstack([poses[:, :3] - jnp.array(self.robot.base_position), poses[:, 3:], sides])
+
+    def read_goal(self, goal: Array) -> features.KnownGoal:
+        """Each object is taken for its box, and one with equal sides for a cube."""
+        poses = jnp.hstack([super().read_goal(goal[:, :3]), goal[:, 3:7]])
+        sides, index, ones = goal[:, 7:], np.arange(len(goal)), jnp.ones(len(goal))
+        outlines = sides[:, None] * shapes.box((1, 1, 1)).astype(np.float32)
+        symmetries = jnp.where(jnp.ptp(sides, 1) < 0.002, Symmetry.CUBE, Symmetry.NONE)
+        targets = placement.Targets(poses, jnp.asarray(index), symmetries, self._turn_weight * ones)
+        stands = standing.stands(poses, outlines, ones > 0)
+        return features.KnownGoal(targets, outlines, ones > 0, ones, stands)
+
     def joint_targets(self, goal: Any, joints: Array, action: Array) -> Array:
         """The TCP stays over the table. The wrist keeps still if the goal has no orientation."""
         action = jnp.asarray(action).at[3:5].multiply(goal.targets.turn_weights.any())

@@ -1,0 +1,1 @@
+"""Drives a real Franka with a policy's controller."""

@@ -1,0 +1,1 @@
+"""A second referee: MuJoCo, on Franka's own description, which sees only a policy's controller."""
