@@ -38,7 +38,9 @@ and `--position_steps` to a third of it. `--num_envs` changes `--rollout_steps` 
 keeps its size, and raises `--checkpoint_steps` to 500 for each environment. In `rearrange`,
 `--alice_steps` is 10 for each object, and `--init` sets `--position_steps` to 0. A learned order
 caps `--alice_steps` at 40 and, without `--init`, sets `--count_steps` to half the run.
-`--method=adr` sets `--focus` to 0. [A GPU](scaling.md) changes some too.
+`--method=adr` sets `--focus` to 0. `--ranges=real` doubles `--episode_steps` and each phase's
+steps, takes the square root of `--discount`, and sets `--adapter_feedback`.
+[A GPU](scaling.md) changes some too.
 """
 
 

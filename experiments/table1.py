@@ -47,13 +47,13 @@ class Table:
         return resolve(task=task)
 
     def _train(self, task: str, method: str, seed: int) -> Path:
-        """The folder of a finished run. `oracle` and `no_va` share the teacher of `rma2`."""
+        """The folder of a finished run. Three other methods share the teacher of `rma2`."""
         args = self._args
         folder = args.workdir / task / f"{method}_seed{seed}"
         if method == "oracle":
             return self._train(task, "rma2", seed)
         flags = [f"--workdir={folder}", f"--method={method}", "--eval_episodes=1"]
-        if method == "no_va":
+        if method in ("no_va", "rma2_vision"):
             _run("adapt", *flags, f"--teacher={self._train(task, 'rma2', seed)}")
             return folder
         recipe = self._recipe(task)
@@ -84,7 +84,8 @@ def main() -> None:
     parser.add_argument("--out", type=Path, required=True, help="for result files and the table")
     parser.add_argument("--workdir", type=Path, default=Path("runs/table1"), help="for the runs")
     parser.add_argument("--tasks", nargs="+", choices=_TASKS, default=_TASKS)
-    parser.add_argument("--methods", nargs="+", choices=METHODS, default=list(METHODS))
+    papers = [name for name in METHODS if name != "rma2_vision"]
+    parser.add_argument("--methods", nargs="+", choices=METHODS, default=papers)
     parser.add_argument("--seeds", nargs="+", type=int, default=[0])
     parser.add_argument("--steps", type=int, default=3_000_000, help="of all of a method's phases")
     parser.add_argument("--episodes", type=int, default=5000, help="of each evaluation")

@@ -18,7 +18,7 @@ class Method(NamedTuple):
     infers: tuple[str, ...] = ()  # Groups of the actor's that the adapter estimates beside z.
 
     def on_hardware(self) -> Method:
-        """With a real robot's two groups: the limiter's state, and the hidden latency and drives."""
+        """With a real robot's two groups: the limiter's state, and hidden latency and drives."""
         return self._replace(
             actor=(*self.actor, "command"),
             encoder=self.encoder and (*self.encoder, "hardware"),

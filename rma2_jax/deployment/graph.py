@@ -3,6 +3,7 @@
 jax2onnx would do this, but its releases for current JAX need an older Orbax than checkpoints do.
 """
 
+import functools
 import itertools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -83,7 +84,7 @@ class _Builder:
 
     def _unroll(self, equation: Any, inputs: list[Value]) -> list[Value]:
         params = equation.params
-        start, end = params["num_consts"], params["num_consts"] + params["num_carry"]
+        start, end, _ = itertools.accumulate(map(len, params["ft_in"].unpack()))
         carried, rows, order = inputs[start:end], [], -1 if params["reverse"] else 1
         for i in np.arange(params["length"])[::order]:
             given = [self.add("Gather", x, i) if isinstance(x, str) else x[i] for x in inputs[end:]]
@@ -162,6 +163,11 @@ class _Builder:
                 return add("Mod", *inputs, fmod=1)
             case "atan2":
                 return self._arctan2(*inputs)
+            case "round" if params["rounding_method"] == jax.lax.RoundingMethod.TO_NEAREST_EVEN:
+                return add("Round", x)
+            case "polynomial":
+                horner = reversed(inputs[1:])
+                return str(functools.reduce(lambda y, a: add("Add", add("Mul", y, x), a), horner))
             case "square":
                 return add("Mul", x, x)
             case "reshape" | "squeeze":

@@ -65,7 +65,7 @@ def _mounts(cameras: Sequence[Camera], robot: Robot, poses: Any) -> list[Frame]:
         raise InputError(f"camera_pose must have a 4 x 4 matrix for each of {len(cameras)} cameras")
     if poses.shape[1:] == (4, 4):
         poses[[bool(camera.aim) for camera in cameras], :3, 3] += np.float32(robot.base_position)
-    return list(map(_mount, cameras, poses))
+    return list(map(_mount, cameras, poses, strict=True))
 
 
 class Pipeline:
@@ -168,4 +168,4 @@ class Pipeline:
             table = images.bare_table(images.camera_frame(tcp, self.robot, camera), camera)
             return images.filled(jnp.where(view < 0, table, view * (view > self._blind)))
 
-        return jnp.hstack(list(map(whole, views, self._cameras)))
+        return jnp.hstack(list(map(whole, views, self._cameras, strict=True)))

@@ -30,7 +30,7 @@ def sense(state: RawState, depth: Array, noise: Noise, tracks_poses: bool) -> Se
 
 
 def features(task: Task, cameras: Sequence[Camera], sensors: Sensors, goal: Any) -> Observation:
-    """The deployed groups. They include `depth`, with each camera's channels, if there are images."""
+    """The deployed groups. If there are images, `depth` has two channels for each camera."""
     groups = task.observe_sensors(sensors, goal)
     if not sensors.depth.size:
         return groups

@@ -160,10 +160,12 @@ def _lens(rows: int, fov: float) -> tuple[np.ndarray, np.ndarray]:
     return rays, np.array([[focal, 0, column], [0, focal, row], [0, 0, 1]])
 
 
-def cast(model: Any, data: Any, origin: np.ndarray, rays: np.ndarray) -> np.ndarray:
+def cast(
+    model: Any, data: Any, origin: np.ndarray, rays: np.ndarray, groups: Any = None
+) -> np.ndarray:
     """How many of its own lengths each ray [..., 3] goes before it meets something, or else 0."""
     count = rays.size // 3
     geoms, depth = np.empty(count, np.int32), np.empty(count)
-    arguments = None, True, -1, geoms, depth, None, count, 10.0
+    arguments = groups, True, -1, geoms, depth, None, count, 10.0
     extra("mujoco").mj_multiRay(model, data, origin, rays.ravel(), *arguments)
     return depth.clip(0).reshape(rays.shape[:-1])

@@ -106,7 +106,9 @@ class WristCamera(_DepthCamera):
         """The image from `pose`."""
         travel = self._hand.finger.travel
         steps = (round(min(max(0.0, x), travel) * _FINGER_STEPS) for x in fingers.tolist())
-        return self._draw(pose, np.minimum(*map(self._finger_depth, (0, 1), steps)), solids)
+        return self._draw(
+            pose, np.minimum(*map(self._finger_depth, (0, 1), steps, strict=True)), solids
+        )
 
     def see(self, origin: np.ndarray, links: Sequence[Any], skew: sapien.Pose, *scene: Any) -> Any:
         """The image, given a cell's origin and the arm's links, then the fingers and the solids."""

@@ -117,7 +117,7 @@ def depth_features(
     """Two channels [pixels, pixels, 2] of order one: nearness, and height above the table.
 
     The height follows from the image and the robot's own pose. It is zero on the table, so objects
-    stand out however the camera is held. By default that is the wrist's. A fixed one is further off.
+    stand out however the camera is held. By default it is the wrist's.
     """
     camera = camera or robot.camera
     frame, reach = images.camera_frame(tcp, robot, camera), _FIXED_REACH if camera.aim else 1

@@ -17,7 +17,7 @@ from rma2_jax.tasks import controller
 
 _MARGIN = 0.95
 _QUICKEST = 1.25 / 0.8  # A drive's stiffness over its damping may be this many times the nominal.
-# Wishes stay this far inside the hard bounds, so that the hand slides along them and does not stick.
+# Wishes stay this far inside the hard bounds, so the hand slides along them and does not stick.
 _SLACK, _JOINT_SLACK = 0.002, 0.02
 _CLOSES, _OPENS = 0.2, 0.55  # of the fingers' travel. Between them, they go on as they were.
 _BLENDS = np.array([0.4, 1.0], np.float32)  # from braking to the wanted move

@@ -29,6 +29,7 @@ _STOCK_RECIPE = {
     "discount": 0.85,
     "learning_rate": 4e-4,
 }
+_SLOWER, _LENGTHS = 2, ("episode_steps", "steps", "adapter_steps", "tuning_steps")
 
 
 class RunConfig(Settings):
@@ -106,6 +107,14 @@ def _shortened(settings: dict[str, Any], steps: int) -> dict[str, Any]:
     return settings | {"curriculum_steps": min(usual, steps // 3)} if steps > 0 else settings
 
 
+def _slowed(recipe: dict[str, Any]) -> dict[str, Any]:
+    """A real robot takes longer over an episode and over learning, and is blind up close."""
+    phases, ppo = PhaseConfig.of(recipe), PpoConfig.of(recipe)
+    lengths = {name: _SLOWER * getattr(phases, name) for name in _LENGTHS}
+    discount = round(ppo.discount ** (1 / _SLOWER), 3)
+    return recipe | lengths | {"discount": discount, "adapter_feedback": True}
+
+
 def resolve(**given: Any) -> Config:
     """The given flags, with the rest taken from the task's recipe for its object set."""
     given = checked(train_fields(), given)
@@ -116,6 +125,7 @@ def resolve(**given: Any) -> Config:
     given["objects"] = chosen["objects"] = sets.canonical(chosen.get("objects", sets.names[0]))
     recipe = _STOCK_RECIPE if given.get("env_id") else task.recipe(chosen)
     recipe = recipe and _shortened(recipe, defaults.get("steps", 0))
+    recipe = _slowed(recipe) if chosen.get("ranges") == "real" else recipe
     if (method := METHODS.get(chosen.get("method", ""))) and method.adr:
         recipe = recipe | {"focus": 0.0}  # ADR steers by success itself.
     recipe = {**recipe, **defaults}

@@ -33,6 +33,7 @@ def acting(models, method):
         ("dr", set()),
         ("adr", set()),
         ("dr_vision", {"depth", "object"}),
+        ("rma2_vision", {"depth", "object"}),
         ("oracle", {"privileged", "identity"}),
     ],
 )
@@ -48,7 +49,7 @@ def test_each_method_acts_on_its_own_groups_alone(shapes, method, difference):
 def test_a_method_renders_depth_only_where_it_sees_it(method):
     row = METHODS[method]
     assert row.sees_depth("true") == (method == "dr_vision")
-    assert row.sees_depth(row.default_latent) == (method in ("rma2", "no_oe", "dr_vision"))
+    assert row.sees_depth(row.default_latent) == (method not in ("no_va", "oracle", "dr", "adr"))
 
 
 def test_only_no_oe_trains_a_teacher_that_ignores_identity(shapes):
@@ -58,6 +59,24 @@ def test_only_no_oe_trains_a_teacher_that_ignores_identity(shapes):
         assert (
             act(seen, "true") != act(seen | {"identity": 1 - seen["identity"]}, "true")
         ).any() == sees
+
+
+def test_a_real_robots_groups_start_unheard_and_the_adapter_hears_only_its_past_estimates(cube):
+    experiment = experiment_for(cube, ranges="real", method="rma2_vision")
+    agent, weights, rng = experiment.agent, experiment.init(0).weights(), np.random.default_rng(0)
+    seen = {k: rng.normal(size=v.shape) for k, v in experiment.env.example.items()}
+    seen |= {"identity": np.zeros((1, 2), int)}
+    history, action = np.zeros((1, *agent.history_shape(seen))), np.zeros((1, 7))
+    act = jax.jit(agent.act, static_argnums=4)
+    other = seen | {"command": -seen["command"], "hardware": -seen["hardware"]}
+    means = [act(weights, groups, history, action, "true")[2].mean for groups in (seen, other)]
+    np.testing.assert_array_equal(*means)
+    inputs, history, *_ = act(weights, seen, history, action, "estimated")
+    z = inputs["z"]
+    assert z.shape == (1, 16 + 13) and (history[:, -1, -29:] == z).all()
+    estimate = jax.jit(agent.estimate)
+    np.testing.assert_allclose(estimate(weights.adapter, history, seen["depth"]), z, atol=1e-6)
+    assert (estimate(weights.adapter, history.at[:, -2, -29:].set(1), seen["depth"]) != z).all()
 
 
 def test_zeroed_and_shuffled_latents(shapes):

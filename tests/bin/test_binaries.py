@@ -180,7 +180,7 @@ def test_flagfiles_are_valid(flagfile, call, monkeypatch):
         (train, "--workdir=new --physics_hz=50", "no multiple of 20"),
         (train, "--workdir=new --backend=maniskill2", "give both"),
         (train, "--workdir=new --backend=maniskill2 --env_id=X --method=rma2", "plain PPO"),
-        (evaluate, "--pretrained=pick", "choose from faucet, peg, pick_cube, pick_ycb, rearrange"),
+        (evaluate, "--pretrained=pick", "choose from faucet, peg, pick_cube, pick_ycb, real_peg"),
         (evaluate, "--workdir=run --backend=maniskill2 --ranges=test", "does not randomize"),
         (train, "", "--workdir is required"),
         (train, "--workdir=run/eval.json", "is not a folder"),

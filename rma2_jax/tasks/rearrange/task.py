@@ -27,6 +27,7 @@ _MAX_DEPTH = 0.4  # along x. The arm reaches no further with the gripper pointin
 _FAR = 10.0
 _MOST_LEAN = 0.6
 _COUNTS = 1, 10
+_TURNS = np.isin(np.arange(controller.LEVEL_ACTION_SIZE), (3, 4))  # of an action's entries
 _SETTLE_STEPS = 5
 _STOOD_READINGS = 3  # in a row, for a goal that stands in training
 _LONGEST_TURN = 40  # of an Alice who chooses what to move
@@ -282,7 +283,7 @@ class Rearrange(base.Playable):
 
     def joint_targets(self, goal: Any, joints: Array, action: Array) -> Array:
         """The TCP stays over the table. The wrist keeps still if the goal has no orientation."""
-        action = jnp.asarray(action).at[3:5].multiply(goal.targets.turn_weights.any())
+        action = jnp.where(_TURNS & ~goal.targets.turn_weights.any(), 0.0, action)
         return controller.level_targets(joints, action, *self.area.table.bounds, self.robot)
 
     def observe_sensors(self, sensors: Sensors, goal: Any) -> Observation:
