@@ -48,6 +48,7 @@ class AgentConfig(Settings):
     adapter_history: int = setting(6, "Steps that the adapter looks back on.", (1, 200))
     adapter_hidden: tuple[int, ...] = setting((256, 128), "Layers of the adapter.", WIDTHS)
     adapter_feedback: bool = setting(False, "Whether its history holds its own past estimates.")
+    adapter_init: bool = setting(False, "Whether the layers that fit start as those of --init's.")
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -113,7 +114,7 @@ def agent_for(config: AgentConfig, vocabulary: Vocabulary, env: Any, ranges: str
     """The networks of a run that is trained on those `ranges`."""
     method = METHODS[config.method]
     method = method.on_hardware() if ranges == "real" else method
-    return Agent(config, vocabulary, env.action_size, method, env.example if method.infers else {})
+    return Agent(config, vocabulary, env.action_size, method, env.example)
 
 
 class Agent:
@@ -127,7 +128,7 @@ class Agent:
         method: Any = None,
         example: Observation | None = None,
     ) -> None:
-        """A method that infers groups takes their widths from `example`."""
+        """`example` gives the widths of any groups that are inferred, or extra."""
         self.method: Method = method or METHODS[config.method]
         shapes = example or {}
         if lacking := set(self.method.infers) - set(_vectors(shapes, self.method.infers)):
@@ -144,7 +145,8 @@ class Agent:
         self._critic = networks.Mlp(config.hidden, 1, 0.1, *layers)
         tables = len(vocabulary.categories), len(vocabulary.instances), config.embedding_size
         self._encoder = networks.Encoder(config.encoder_hidden, config.latent_size, *tables)
-        self._adapter = networks.Adapter(config.adapter_hidden, width)
+        extras = sum(shapes[group].shape[-1] for group in self.method.adapter if group in EXTRA)
+        self._adapter = networks.Adapter(config.adapter_hidden, width, extras + self._fed_back)
 
     def init(self, key: Array, example: Observation) -> tuple[Weights, Tree]:
         """Fresh weights, and the critic's parameters, for observations shaped like `example`."""
@@ -241,7 +243,8 @@ class Agent:
     ) -> tuple[Observation, Array, Distribution, Observation]:
         """After `action`: the inputs, the history, the policy on `latent`'s z, and the memory."""
         inputs = weights.normalize(observation)
-        seen = [*(inputs[group] for group in _vectors(inputs, self.method.adapter)), 3 * action]
+        groups = self.method.adapter
+        seen = [_join(inputs, groups, 3 * action), *(inputs[g] for g in groups if g in EXTRA)]
 
         def extended(z: Array) -> Array:
             row = jnp.concatenate([*seen, z[:, : self._fed_back]], -1)

@@ -150,8 +150,8 @@ class _Builder:
             case "gather":
                 return self._gather(equation, *inputs)
             case "dynamic_slice":
-                sizes = zip(inputs[1:], params["slice_sizes"], given.shape, strict=True)
-                for axis, (first, size, length) in enumerate(sizes):
+                windows = zip(inputs[1:], params["slice_sizes"], given.shape, strict=True)
+                for axis, (first, size, length) in enumerate(windows):
                     first = add("Clip", first, np.int32(0), np.int32(length - size))
                     x = add("Gather", x, add("Add", first, np.arange(size, dtype="i4")), axis=axis)
                 return str(x)

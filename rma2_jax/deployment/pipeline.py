@@ -23,7 +23,7 @@ from rma2_jax.tasks.base import Observation, choose
 from rma2_jax.tasks.frames import Frame
 from rma2_jax.tasks.limiter import Commanded, Limiter
 
-Reading = dict[str, Array]
+Reading = dict[str, Any]
 _OPTICAL = np.float32([[0, 1, 0], [-1, 0, 0], [0, 0, 1]])  # its axes, in those of a `Camera`
 _FURTHEST_MOUNT, _MOST_TILT = 0.2, 45  # metres and degrees from the camera of training
 
@@ -43,7 +43,7 @@ def _mount(camera: Camera, pose: Any) -> Frame:
         np.allclose(rotation @ rotation.T, np.eye(3), atol=0.01) and np.linalg.det(rotation) > 0
     ):
         raise InputError("camera_pose must be a 4 x 4 matrix of a rotation and a translation")
-    axes = camera.axes() if camera.aim else np.eye(3, dtype=np.float32)
+    axes: Any = camera.axes() if camera.aim else np.eye(3, dtype=np.float32)
     mount = Frame(axes @ (matrix[:3, 3] - np.float32(camera.position)), rotation.T @ axes.T)
     distance, tilt = (
         np.linalg.norm(mount.position),
@@ -127,7 +127,7 @@ class Pipeline:
             position.reshape(-1, 3) + self._base,
             *(x if x.ndim == 2 else x[None] for x in others),
         )
-        sensors = Sensors(joints, velocities, joints, forces, *rows, jnp.zeros(0))
+        sensors = Sensors._make([joints, velocities, joints, forces, *rows, jnp.zeros(0)])
         return sensors, self.task.read_goal(reading["goal"])
 
     def look(self, index: int, image: Array, intrinsics: Array) -> tuple[Array, Array]:

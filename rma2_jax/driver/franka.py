@@ -35,13 +35,13 @@ class Hand:
         self._reading = self._gripper.width / 2, 0.0, time.monotonic()
         self._target: float | None = None
         self._wanted: Callable[[], Any] | None = None
+        self._obeyed: Callable[[], Any] | None = None
         self._error: Exception | None = None
         self._done = threading.Event()
         self._threads = [
             threading.Thread(target=self._repeat, args=(job,), daemon=True)
             for job in (self._measure, self._obey)
         ]
-        self._obeyed = self._wanted
         for thread in self._threads:
             thread.start()
 
@@ -74,6 +74,7 @@ class Hand:
         self._done.set()
         for thread in self._threads:
             thread.join(_SILENCE)
+        del self._gripper
 
     def _repeat(self, job: Callable[[], None]) -> None:
         try:
@@ -99,7 +100,8 @@ class Franka:
     def __init__(self, address: str, robot: Robot, realtime: bool) -> None:
         self._franky = franky = extra("franky")
         kernel = franky.RealtimeConfig.Enforce if realtime else franky.RealtimeConfig.Ignore
-        self._arm = franky.Robot(address, _SLOW, realtime_config=kernel)
+        self._arm: Any = franky.Robot(address, _SLOW, realtime_config=kernel)
+        self._tracker: Any = None
         self.hand = Hand(address, robot)
 
     def go_home(self, joints: Sequence[float]) -> None:
@@ -136,21 +138,23 @@ class Franka:
     def tracking(self, stiffness: np.ndarray, damping: np.ndarray) -> Iterator[Any]:
         """Gives a function that takes joint targets. At any exit, the arm is brought to rest."""
         gains = {"stiffness": stiffness[:-2], "damping": damping[:-2]}
-        tracker = self._franky.JointImpedanceTracker(self._arm, **gains)
+        self._tracker = self._franky.JointImpedanceTracker(self._arm, **gains)
 
         def send(targets: np.ndarray) -> None:
-            if not tracker.is_running:
+            if not self._tracker.is_running:
                 raise RobotError("the arm has stopped by itself")
-            tracker.set_target(targets[:-2])
+            self._tracker.set_target(targets[:-2])
             self.hand.follow(targets[-1])
 
         try:
             yield send
         finally:
-            tracker.stop(self._franky.TorqueStopMotion(damping=gains["damping"]))
+            self._tracker.stop(self._franky.TorqueStopMotion(damping=gains["damping"]))
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
+        """The robot takes one client at a time, and only deleting these ends the connection."""
         self.hand.close()
+        self._arm = self._tracker = None

@@ -65,8 +65,8 @@ class EnvConfig(Settings):
         if self.backend == "maniskill2" and (hardware or self.cameras != EnvConfig.cameras):
             raise InputError("ManiSkill2 has its own robot: no --ranges=real, and no --cameras")
         if self.env_id:
-            options = {"control_mode": self.control_mode, "sim_freq": self.physics_hz}
-            return StockEnv(Spec(self.env_id, options))
+            stock = {"control_mode": self.control_mode, "sim_freq": self.physics_hz}
+            return StockEnv(Spec(self.env_id, stock))
         if (is_stock := self.backend == "maniskill2") and self.task != "pick":
             raise InputError(f"--backend=maniskill2 can judge only pick, and not {self.task}")
         kind, options = TASKS[self.task].build, Options(self.reward, own, holdout, DEFAULT_ROBOT)

@@ -1,7 +1,7 @@
 """The ways in which a real robot is imperfect, and their ranges."""
 
 from collections.abc import Collection
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -58,7 +58,7 @@ def draw_hardware(key: Array, ranges: HardwareRanges, noise: Noise, robot: Robot
     """One robot, whose encoders are off by the arm's part of `noise`."""
     low, high = np.float32(ranges).T[..., None]
     each = HardwareRanges(*jax.random.uniform(key, (len(low), 3), minval=low, maxval=high))
-    one = HardwareRanges(*(row[0] for row in each))
+    one: Any = jax.tree.map(lambda row: row[0], each)
     turn = frames.quaternion(jnp.deg2rad(jnp.asarray(each.camera_turn)))
     return Hardware(
         one.latency,

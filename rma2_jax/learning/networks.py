@@ -233,10 +233,19 @@ class Adapter(nn.Module):
 
     hidden: Sequence[int]
     latent: int
+    # The last features have weights of their own, which start small. So they can be added to an
+    # adapter that is already trained.
+    extras: int = 0
 
     @nn.compact
     def __call__(self, history: Array, image: Array | None) -> Array:
-        parts = [nn.relu(nn.Dense(self.hidden[0])(history.reshape(len(history), -1)))]
+        usual = history.shape[-1] - self.extras
+        x = nn.Dense(self.hidden[0])(history[..., :usual].reshape(len(history), -1))
+        if self.extras:
+            small = nn.initializers.variance_scaling(0.01, "fan_in", "uniform")
+            extra = nn.Dense(self.hidden[0], False, kernel_init=small, name="extra")
+            x += extra(history[..., usual:].reshape(len(history), -1))
+        parts = [nn.relu(x)]
         if image is not None:
             parts.append(DepthCnn()(image))
         return Mlp(self.hidden, self.latent, 0.1)(jnp.concatenate(parts, -1))

@@ -75,7 +75,7 @@ def _model(robot: Robot, models: Sequence[Any], episode: Episode) -> Any:
     spec.option.cone = mujoco.mjtCone.mjCONE_ELLIPTIC
     _add_robot(spec, robot, episode)
     spec.worldbody.add_geom(type=mujoco.mjtGeom.mjGEOM_PLANE, size=(0, 0, 1))
-    loose = []
+    loose: list[Any] = []
     for number, (model, scale, density, _, pose, _) in enumerate(zip(*episode.bodies, strict=True)):
         assert model != ABSENT
         body = _add_body(spec, number, models[model].geometry, scale.astype(float), float(density))

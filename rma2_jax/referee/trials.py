@@ -90,7 +90,7 @@ class Referee:
             depth = [spoiled(image, rng.random(image.shape), hardware) for image, _ in views]
             lenses = [intrinsics for _, intrinsics in views]
             seen = state.body_positions[0] + episode.noise.position - task.robot.base_position
-            cameras = (depth[0], lenses[0]) if len(views) == 1 else (depth, lenses)
+            cameras: tuple[Any, Any] = (depth[0], lenses[0]) if len(views) == 1 else (depth, lenses)
             joints = state.joints + hardware.encoders
             targets = controller.step(joints, state.joint_velocities, *cameras, seen, goal)
             faults += bool(controller.fault)

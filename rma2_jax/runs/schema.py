@@ -164,14 +164,28 @@ class Checkpoint:
         return jax.device_put(jax.tree.map(self.arrays.get, names))
 
     def lend(self, fresh: TrainState) -> TrainState:
-        """`fresh`, with this checkpoint's arrays wherever it has them. Their shapes must agree."""
+        """`fresh`, with this checkpoint's arrays wherever it has them. Their shapes must agree.
+
+        For another number of objects, the dictionaries start afresh.
+        """
 
         def borrow(name: str, own: np.ndarray) -> np.ndarray:
             if (lent := self.arrays.get(name, own)).shape != own.shape:
+                if name.endswith("-embedding") and lent.shape[1:] == own.shape[1:]:
+                    return own
                 raise InputError(f"--init has other networks than this run: {name} differs")
             return lent
 
         return jax.device_put(jax.tree.map(borrow, _names(fresh), fresh))
+
+    def lend_adapter(self, fresh: regression.State) -> regression.State:
+        """`fresh`, with this checkpoint's weights in each layer that has the same shape."""
+
+        def borrow(name: str, own: np.ndarray) -> np.ndarray:
+            return lent if (lent := self.arrays.get(name, own)).shape == own.shape else own
+
+        params = jax.tree.map(borrow, _adapter(fresh).params, fresh.params)
+        return fresh._replace(params=jax.device_put(params))
 
     def policy(self, who: str) -> Tree:
         """The networks with which the `teacher`, the `student` or `alice` acts."""

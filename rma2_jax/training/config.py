@@ -77,6 +77,8 @@ class Config:
         plain = "dr", EnvConfig.task, EnvConfig.objects
         if env.env_id and (name, env.task, env.objects) != plain:
             raise InputError("--env_id trains plain PPO: it takes no --method, --task or --objects")
+        if self.agent.adapter_init and not self.run.init:
+            raise InputError("--adapter_init needs --init")
         if self.ppo.discount == 1:  # Only Alice's turns always end.
             raise InputError("--discount must be below 1")
         if goals.goals == "curriculum" and not TASKS[env.task].build.has_curriculum:

@@ -184,6 +184,8 @@ def _first_state(experiment: Experiment, config: Config, teacher: Stored) -> Tra
         if state.opponents:
             pool = OpponentPool.create(state.opponents.alice, state.teacher.params["policy"])
             state = state._replace(opponents=pool)
+    if config.agent.adapter_init:
+        fresh = fresh._replace(adapter=_lender(config).lend_adapter(fresh.adapter))
     return state._replace(adapter=fresh.adapter, student=fresh.student)
 
 

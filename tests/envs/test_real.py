@@ -20,8 +20,15 @@ PERFECT = Hardware(0.0, ROBOT.real_drives, 0.0, np.zeros(9), np.eye(7)[3], 9.0, 
 
 
 @pytest.fixture(scope="module")
-def env(shapes):
-    return experiment_for(shapes, objects="shapes", ranges="real").env
+def env(tmp_path_factory):
+    """A crate that never fits the hand, a die that always does, and a heavy 7 cm block."""
+    folder = tmp_path_factory.mktemp("blocks")
+    for name, side in (("crate", 0.2), ("die", 0.02), ("ingot", 0.07)):
+        trimesh.creation.box([side] * 3).export(folder / f"{name}.stl")
+    models = resolve(objects=str(folder)).env.read_objects().models
+    with pytest.raises(rma2_jax.InputError, match="fits the real hand"):
+        experiment_for(models[:1], ranges="real")
+    return experiment_for([m._replace(density=8000.0) for m in models], ranges="real").env
 
 
 @pytest.fixture(scope="module")
@@ -49,19 +56,9 @@ def test_the_ranges_are_covered_and_objects_fit_the_hand(env, batch):
     assert (hardware.encoders[:, :7] == batch.noise.joints[:, :7]).all()
     assert (hardware.drives[..., 2] == [87] * 4 + [12] * 3 + [70] * 2).all()
     assert batch.goal.mass.max() == pytest.approx(3 - 0.73, rel=1e-4)
-    largest = [env.protocol["largest_scales"].get(name, 1.44) for name in env.names]
-    assert (batch.bodies.scale[:, 0, 0] <= np.take(largest, batch.bodies.model[:, 0]) + 1e-6).all()
-    assert min(largest) < 1.44 and batch.bodies.scale.max() > 1.42
-
-
-def test_an_object_that_the_hand_cannot_take_is_left_out_by_name(tmp_path):
-    for name, side in (("crate", 0.2), ("die", 0.02)):
-        trimesh.creation.box([side] * 3).export(tmp_path / f"{name}.stl")
-    models = resolve(objects=str(tmp_path)).env.read_objects().models
-    env = experiment_for(models, ranges="real").env
-    assert (env.names, env.protocol["left_out"]) == (["die"], ["crate"])
-    with pytest.raises(rma2_jax.InputError, match="fits the real hand"):
-        experiment_for(models[:1], ranges="real")
+    assert env.protocol == {"left_out": ["crate"], "largest_scales": {"ingot": 1.05}}
+    die, ingot = batch.bodies.scale[:, 0, 0].reshape(-1, 2).T
+    assert env.names == ["die", "ingot"] and die.max() > 1.42 and 1.03 < ingot.max() <= 1.05
 
 
 def test_targets_arrive_late_and_off_by_the_encoders_and_the_friction(env, batch):
@@ -88,7 +85,7 @@ def test_targets_arrive_late_and_off_by_the_encoders_and_the_friction(env, batch
 
 
 def test_the_drives_have_the_episodes_gains_and_torque_limits(cube):
-    weak = ROBOT.real_drives * [1, 1, 0.001]
+    weak = ROBOT.real_drives * [1, 1, 0.0005]
     robots = [
         PERFECT._replace(drives=d) for d in (ROBOT.real_drives, ROBOT.real_drives * [2, 1, 1], weak)
     ]
@@ -105,7 +102,7 @@ def test_a_skewed_camera_and_a_fixed_one_see_from_where_they_are(cube):
     wrist, over_cube, over_hand = np.split(reading.depth, 3, -1)
     assert wrist[1, 0, 0] - wrist[0, 0, 0] == pytest.approx(0.01, abs=1e-4)
     np.testing.assert_allclose(over_cube[:, [0, 16], 16], [[0.5, 0.46], [0.51, 0.47]], atol=1e-4)
-    assert over_hand[0, 0, 0] == pytest.approx(0.9) and over_hand[0, 16, 16] < 0.6
+    assert over_hand[0, 0, -1] == pytest.approx(0.9) and over_hand[0, 16, 16] < 0.6
     assert unpack_state(reading.state).body_positions[0, 0, 2] == pytest.approx(0.02)
 
 

@@ -76,3 +76,14 @@ def test_phase_1_ends_on_the_final_solver_and_the_rest_follow(cube):
     solvers = [phase.solvers for phase in experiment.phases(0)]
     assert solvers == [{700: "coarse", 1000: "close"}, {5: "close"}, {7: "close"}]
     assert experiment_for(cube, steps=1000).phases(0)[0].solvers == {1000: "coarse"}
+
+
+def test_init_lends_all_but_the_dictionaries_and_the_layers_that_are_new(cube):
+    lender = checkpoints.require(checkpoints.pretrained("pick_ycb"))
+    flags = lender.settings | {"objects": "cube", "ranges": "real", "adapter_feedback": True}
+    fresh = experiment_for(cube, **flags).init(0)
+    state = lender.lend(fresh._replace(adapter=None, student=None))
+    arrays = schema.flatten(state._replace(adapter=lender.lend_adapter(fresh.adapter)))
+    acting = {n: x for n, x in arrays.items() if "-params-" in n and "critic" not in n}
+    new = [n for n, x in acting.items() if not np.array_equal(x, lender.arrays.get(n, ()))]
+    assert sorted(n.split("-")[-2] for n in new) == ["categories", *["extra"] * 3, "instances"]
