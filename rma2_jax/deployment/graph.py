@@ -26,7 +26,6 @@ _SAME = {
 }
 _CALLS = {"jit": "jaxpr", "custom_jvp_call": "call_jaxpr"}  # and where each keeps its function
 _REDUCTIONS = {"reduce_sum": "ReduceSum", "reduce_max": "ReduceMax", "reduce_min": "ReduceMin"}
-_TRUTHS = {"reduce_and": "ReduceMin", "reduce_or": "ReduceMax"}
 _PLACES = {"argmax": "ArgMax", "argmin": "ArgMin"}
 # These only move entries about. For each, the inputs that hold those entries.
 _MOVES = {"split": [0], "unstack": [0], "rev": [0], "pad": [0, 1], "tile": [0], "scatter": [0, 2]}
@@ -125,6 +124,11 @@ class _Builder:
             places = add("Add", places, add("Reshape", shifts, shape))
         return self.add("Gather", self.add("Reshape", x, (-1,)), places)
 
+    def _any(self, x: Value, axes: Sequence[int]) -> str:
+        """By a sum, which unlike a maximum is right for no entries too."""
+        numbers = self.add("Cast", x, to=onnx.TensorProto.FLOAT)
+        return self.add("Greater", self.add("ReduceSum", numbers, axes, keepdims=0), np.float32(0))
+
     def _arctan2(self, y: Value, x: Value) -> str:
         add, zero = self.add, np.float32(0)
         tiny = add("Where", add("Equal", x, zero), np.float32(1e-30), x)
@@ -141,9 +145,10 @@ class _Builder:
                 return add(_SAME[name], *inputs)
             case _ if name in _REDUCTIONS:
                 return add(_REDUCTIONS[name], x, params["axes"], keepdims=0)
-            case _ if name in _TRUTHS:
-                numbers = add("Cast", x, to=onnx.TensorProto.INT32)
-                return add("Cast", add(_TRUTHS[name], numbers, params["axes"], keepdims=0), to=kind)
+            case "reduce_or":
+                return self._any(x, params["axes"])
+            case "reduce_and":
+                return add("Not", self._any(add("Not", x), params["axes"]))
             case _ if name in _PLACES:
                 place = add(_PLACES[name], x, axis=params["axes"][0], keepdims=0)
                 return add("Cast", place, to=kind)
