@@ -12,7 +12,7 @@ MAX_AGE = 0.15  # seconds
 _FROZEN_JOINTS, _FROZEN_DEPTH = 0.3, 0.5  # seconds
 _PULL, _MOTION, _ASTRAY = 0.02, 0.05, 0.5  # radians
 _REACH = 2.0  # metres
-_DEEPEST = 5.0
+_CLOSE, _DEEPEST = 0.15, 5.0
 _SAMPLED = 24  # rows and columns of an image, from which its units are judged
 
 # A fault's code is its place here, from 1. After the first two there are no joints to hold at.
@@ -41,7 +41,7 @@ class Watch(NamedTuple):
     views: Array  # [C, pixels, pixels] the last images
     same_views: Array  # [C]
     seen_from: Array  # [C, J] the joints when each last changed
-    covered: Array  # [C] whether the last one with any reading was mostly too near to read
+    covered: Array  # [C] whether the last one with any reading was mostly holes, or close by
 
 
 def is_finite(values: Array) -> Array:
@@ -80,7 +80,7 @@ def check(
     lower, upper = np.float32([*ranges, *[(-0.01, robot.hand.finger.travel + 0.01)] * 2]).T
     motion, gap = jnp.append(joints, velocities), abs(targets - joints)[:-2].max()
     same_motion = (motion == before.motion).all() * (before.same_motion + 1)
-    read, holes = ((1.0 * x).sum((1, 2)) for x in (views > 0, views == 0))
+    read, far, seen = ((1.0 * x).sum((1, 2)) for x in (views > 0, views > _CLOSE, views >= 0))
     same = (views == before.views).all((1, 2)) & (read > 0)
     seen_from = jnp.where(same[:, None], before.seen_from, joints)
     same_views, moved = same * (before.same_views + 1), abs(seen_from - joints).max(1) > _MOTION
@@ -91,7 +91,7 @@ def check(
         (abs(velocities[:-2]) > 2 * np.float32(robot.limits.speeds)).any(),
         (abs(places) > _REACH).any() | (places[:, 2] < -0.05).any(),
         *wrong_images.any(0),
-        # Something that the hand holds can come to fill the whole view, but not all at once.
+        # The table, or what the hand holds, can come too near to read, but not from afar.
         ((read == 0) & (before.covered == 0)).any(),
         reading["age"] > MAX_AGE,
         (same_motion >= _FROZEN_JOINTS * control_hz) & (gap > _PULL),
@@ -99,7 +99,7 @@ def check(
         gap > _ASTRAY,
     ]
     code = jnp.argmax(1.0 * jnp.array([*faults, True])) + 1
-    covered = jnp.where(read > 0, 1.0 * (holes > read), before.covered)
+    covered = jnp.where(read > 0, 1.0 * (2 * far < seen), before.covered)
     watch = Watch(motion, same_motion, views, same_views, seen_from, covered)
     watch = Watch(*(jnp.where(abs(x) < jnp.inf, x, 0.0) for x in watch))
     return jnp.where(code > len(FAULTS), 0, code), watch

@@ -114,6 +114,13 @@ def test_frozen_joints_and_a_frozen_camera_are_stale():
         assert (controller.fault or "").startswith("depth is stale") == (step >= 10)
 
 
+def test_a_table_that_comes_too_near_to_read_is_no_fault():
+    controller, targets = fresh(), HOME
+    for depth in (0.2, 0.1, 0, 0):
+        targets = controller.step(**reading(targets) | {"depth": np.full((32, 32), depth)})
+        assert controller.fault is None
+
+
 def test_mistakes_in_the_call_are_errors():
     for bad, message in (
         ({"joints": HOME[:7]}, r"joints has shape \(7,\), not \(9,\)"),
