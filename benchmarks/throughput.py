@@ -49,11 +49,14 @@ class _RandomAgent:
     def history_shape(self, _: Any) -> tuple[int]:
         return (0,)
 
-    def act(self, _: Any, seen: Any, history: Any, last: Any, __: str) -> tuple[Any, Any, Any]:
+    def blank_memory(self, *_: int, critic: bool) -> dict[str, Any]:
+        return {}
+
+    def act(self, _: Any, seen: Any, history: Any, last: Any, __: str) -> tuple[Any, ...]:
         def sample(key: Any, _: float) -> Any:
             return jax.random.uniform(key, last.shape, minval=-1)
 
-        return seen, history, SimpleNamespace(sample=sample, log_prob=abs)
+        return seen, history, SimpleNamespace(sample=sample, log_prob=abs), {}
 
 
 def _simulator_rates(workdir: Path) -> dict[str, int]:
