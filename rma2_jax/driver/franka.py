@@ -14,6 +14,10 @@ from rma2_jax.robots.robot import Robot
 _SLOW = 0.1  # of the arm's top speed and acceleration, on its way home
 _SILENCE = 1.0  # seconds of our own clock in which the robot's must move
 _POLL = 0.002
+# A Franka's torques may change by 1 N·m a millisecond. Under the full gains and with targets that
+# jump, that bound is met, and the shoulder and elbow swing ever wider. So the targets glide, and
+# the large joints get this share of both gains, which keeps their time constant.
+_GAINS = np.array([0.5] * 4 + [1.0] * 3)
 
 
 @contextlib.contextmanager
@@ -102,6 +106,7 @@ class Franka:
         kernel = franky.RealtimeConfig.Enforce if realtime else franky.RealtimeConfig.Ignore
         self._arm: Any = franky.Robot(address, _SLOW, realtime_config=kernel)
         self._tracker: Any = None
+        self._glide: Callable[[float], Any] = float
         self.hand = Hand(address, robot)
 
     def go_home(self, joints: Sequence[float]) -> None:
@@ -120,14 +125,15 @@ class Franka:
         return float(self._arm.state.time.to_sec())
 
     def wait_until(self, moment: float) -> None:
-        """Returns when the robot's clock reaches `moment`."""
+        """Returns when the robot's clock reaches `moment`. Until then, the targets glide on."""
         last, deadline = None, 0.0
         while (now := self.now()) < moment:
             if now != last:
                 last, deadline = now, time.monotonic() + _SILENCE
             if time.monotonic() > deadline:
                 raise RobotError("the arm's readings have stopped")
-            time.sleep(max(moment - now - _POLL, _POLL / 4))
+            self._glide(now)
+            time.sleep(_POLL)
 
     def read(self) -> tuple[np.ndarray, np.ndarray]:
         """The joints and their velocities, fingers included."""
@@ -135,20 +141,28 @@ class Franka:
         return np.append(state.q, [position] * 2), np.append(state.dq, [velocity] * 2)
 
     @contextlib.contextmanager
-    def tracking(self, stiffness: np.ndarray, damping: np.ndarray) -> Iterator[Any]:
+    def tracking(self, stiffness: np.ndarray, damping: np.ndarray, period: float) -> Iterator[Any]:
         """Gives a function that takes joint targets. At any exit, the arm is brought to rest."""
-        gains = {"stiffness": stiffness[:-2], "damping": damping[:-2]}
+        gains = {"stiffness": _GAINS * stiffness[:-2], "damping": _GAINS * damping[:-2]}
+        sent = np.array(self._arm.state.q)
         self._tracker = self._franky.JointImpedanceTracker(self._arm, **gains)
 
         def send(targets: np.ndarray) -> None:
             if not self._tracker.is_running:
                 raise RobotError("the arm has stopped by itself")
-            self._tracker.set_target(targets[:-2])
+            first, began = sent.copy(), self.now()
+
+            def glide(now: float) -> None:
+                sent[:] = first + min((now - began) / period, 1.0) * (targets[:-2] - first)
+                self._tracker.set_target(sent)
+
+            self._glide = glide
             self.hand.follow(targets[-1])
 
         try:
             yield send
         finally:
+            self._glide = float
             self._tracker.stop(self._franky.TorqueStopMotion(damping=gains["damping"]))
 
     def __enter__(self) -> Self:

@@ -113,6 +113,7 @@ def run(
             arm.go_home(getattr(robot.homes, controller.task.home))
             ask("The policy will now move it. Keep a hand on the stop button.")
             trial.check()
-            send = stack.enter_context(arm.tracking(controller.stiffness, controller.damping))
+            drives = controller.stiffness, controller.damping, 1 / controller.control_hz
+            send = stack.enter_context(arm.tracking(*drives))
         trial.run(steps, send, lines)
     return f"{'dry run of ' * config.dry_run}{steps} steps, logged in {log}"
