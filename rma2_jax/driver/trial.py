@@ -1,6 +1,7 @@
 """One try on a real robot: check the readings, ask, go home, ask again, and run the controller."""
 
 import contextlib
+import gc
 import json
 import sys
 import time
@@ -107,6 +108,8 @@ def run(
         trial, send = _Trial(controller, arm, sources), None
         trial.check()
         lines = stack.enter_context(log.open("x"))
+        gc.freeze()  # A collection that went over all of JAX's objects would make a step late.
+        stack.callback(gc.unfreeze)
         if not config.dry_run:
             ask = _confirm if config.ask else lambda _: None
             ask(f"The robot at {config.address} will open its hand and move home slowly.")

@@ -4,6 +4,7 @@ import functools
 import importlib
 import io
 import json
+import os
 import sys
 import time
 from pathlib import Path
@@ -22,6 +23,15 @@ def _one_controller():
     once = functools.cache(lambda workdir: build(workdir, {}))
     with mock.patch.object(deploy, "Controller", lambda workdir, *_: once(workdir)):
         yield
+
+
+@pytest.fixture(autouse=True)
+def _every_core():
+    """On the simulator's core, a step can come late, and the driver then rightly stops."""
+    cores = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, range(os.cpu_count()))
+    yield
+    os.sched_setaffinity(0, cores)
 
 
 @pytest.fixture
