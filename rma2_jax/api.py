@@ -11,9 +11,9 @@ from rma2_jax import gym, runtime
 from rma2_jax.deployment import export
 from rma2_jax.deployment.controller import Controller
 from rma2_jax.deployment.policy import Policy
-from rma2_jax.errors import InputError
+from rma2_jax.errors import InputError as InputError
 from rma2_jax.evaluation import recording
-from rma2_jax.evaluation.intervals import wilson_interval
+from rma2_jax.evaluation.intervals import wilson_interval as wilson_interval
 from rma2_jax.evaluation.recording import Recording
 from rma2_jax.evaluation.setup import EvalSetup
 from rma2_jax.referee import trials
@@ -23,17 +23,6 @@ from rma2_jax.tasks import lookup, plugins
 from rma2_jax.tasks.base import Task
 from rma2_jax.training import config, trainer
 from rma2_jax.viewing import video
-
-__all__ = [
-    "Controller",
-    "InputError",
-    "Policy",
-    "Run",
-    "load",
-    "register_task",
-    "train",
-    "wilson_interval",
-]
 
 Location = str | os.PathLike[str]
 

@@ -23,7 +23,7 @@ from rma2_jax.envs.env import Env
 from rma2_jax.goals.fixed import FixedGoals, Stream
 from rma2_jax.goals.ranges import RANGES
 from rma2_jax.robots import DEFAULT_ROBOT
-from rma2_jax.scene.episode import Bodies, Episode, Noise, unpack_state
+from rma2_jax.scene.episode import Bodies, Episode, Hardware, Noise, unpack_state
 from rma2_jax.sim.protocol import SOLVERS, Setup
 from rma2_jax.sim.simulator import Reading, Simulator
 from rma2_jax.tasks import TASKS
@@ -45,6 +45,9 @@ if count := int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", 0)):
     os.sched_setaffinity(0, cores[index::count] or cores)
 
 HOME = np.array([0, np.pi / 8, 0, -5 * np.pi / 8, 0, 3 * np.pi / 4, np.pi / 4, 0.04, 0.04])
+PERFECT = Hardware(
+    0.0, DEFAULT_ROBOT.real_drives, 0.0, np.zeros(9), np.eye(7)[3], 9.0, 0.0, 0.0, 0.0
+)
 # Short enough for a test, and long enough to reach a second update in each phase.
 TINY = (
     "--steps=700",

@@ -72,8 +72,8 @@ class Referee:
         return task.success(episode, state), task.write_goal(task.known_goal(episode)), *pushed
 
     @runtime.standard_numerics()
-    def play(self, number: int, episode: Episode, watch: Any = None) -> tuple[Outcome, float, int]:
-        """The outcome, the top speed, and the steps with a fault. `watch` is given each state."""
+    def play(self, number: int, episode: Episode) -> tuple[Outcome, float, int]:
+        """The outcome, the top speed, and the steps with a fault."""
         task, hardware, rng = self._task, episode.hardware, np.random.default_rng(episode.seed)
         scene, controller = Scene(task.robot, task.models, episode), copy.copy(self._controller)
         controller.reset(number)
@@ -81,8 +81,6 @@ class Referee:
         disturbance, faults = np.zeros(3, np.float32), 0
         for age in range(self._env.horizon + 1):
             state = scene.state()
-            if watch:
-                watch(state)
             success, goal, disturbance, forces = jax.device_get(judge(state, disturbance, age))
             if (success and age) or scene.is_broken or age == self._env.horizon:
                 break

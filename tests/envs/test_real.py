@@ -4,19 +4,17 @@ import jax
 import numpy as np
 import pytest
 import trimesh
-from conftest import HOME, episodes, experiment_for, first
+from conftest import HOME, PERFECT, episodes, experiment_for, first
 
 import rma2_jax
 from rma2_jax.envs.real import spoiled
 from rma2_jax.goals.fixed import FixedGoals
 from rma2_jax.robots import DEFAULT_ROBOT as ROBOT
 from rma2_jax.robots.cameras import read_cameras
-from rma2_jax.scene.episode import Hardware, state_width, unpack_state
+from rma2_jax.scene.episode import state_width, unpack_state
 from rma2_jax.sim.protocol import SOLVERS, Setup
 from rma2_jax.sim.simulator import Simulator
 from rma2_jax.training.config import resolve
-
-PERFECT = Hardware(0.0, ROBOT.real_drives, 0.0, np.zeros(9), np.eye(7)[3], 9.0, 0.0, 0.0, 0.0)
 
 
 @pytest.fixture(scope="module")

@@ -3,15 +3,13 @@
 import jax
 import numpy as np
 import pytest
-from conftest import HOME, episodes, first
+from conftest import HOME, PERFECT, episodes, first
 
 import rma2_jax
 from rma2_jax.referee.scene import Scene
 from rma2_jax.robots import DEFAULT_ROBOT as ROBOT
-from rma2_jax.scene.episode import Hardware
 from rma2_jax.tasks import controller, gripper
 
-PERFECT = Hardware(0.0, ROBOT.real_drives, 0.0, np.zeros(9), np.eye(7)[3], 9.0, 0.0, 0.0, 0.0)
 NO_FORCE = np.zeros((1, 3))
 
 
