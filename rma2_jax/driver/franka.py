@@ -1,6 +1,7 @@
 """A Franka arm and its hand, through `franky`."""
 
 import contextlib
+import os
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -28,6 +29,21 @@ def reported() -> Iterator[None]:
         yield
     except tuple(x for name, x in vars(franky).items() if name.endswith("Exception")) as error:
         raise RobotError(f"the robot reports: {str(error).strip().splitlines()[0]}") from error
+
+
+def _priority() -> tuple[int, os.sched_param]:
+    return os.sched_getscheduler(0), os.sched_getparam(0)
+
+
+@contextlib.contextmanager
+def _at(priority: tuple[int, os.sched_param]) -> Iterator[None]:
+    """This thread has that priority for a while, and any thread that it starts keeps it."""
+    before = _priority()
+    os.sched_setscheduler(0, *priority)
+    try:
+        yield
+    finally:
+        os.sched_setscheduler(0, *before)
 
 
 class Hand:
@@ -104,7 +120,11 @@ class Franka:
     def __init__(self, address: str, robot: Robot, realtime: bool) -> None:
         self._franky = franky = extra("franky")
         kernel = franky.RealtimeConfig.Enforce if realtime else franky.RealtimeConfig.Ignore
-        self._arm: Any = franky.Robot(address, _SLOW, realtime_config=kernel)
+        # libfranka gives the thread that connects the top real-time priority. Only the 1 kHz loop
+        # may keep it: the policy's thread would starve that loop, and the JAX threads it waits for.
+        with _at(_priority()):
+            self._arm: Any = franky.Robot(address, _SLOW, realtime_config=kernel)
+            self._urgent = _priority()
         self._tracker: Any = None
         self._glide: Callable[[float], Any] = float
         self.hand = Hand(address, robot)
@@ -112,7 +132,8 @@ class Franka:
     def go_home(self, joints: Sequence[float]) -> None:
         """Opens the hand, and moves the arm slowly along a straight line in its joints."""
         self.hand.open()
-        self._arm.move(self._franky.JointMotion(list(joints)), asynchronous=True)
+        with _at(self._urgent):
+            self._arm.move(self._franky.JointMotion(list(joints)), asynchronous=True)
         try:
             while not self._arm.join_motion(0.05):  # Ctrl-C is heard in between.
                 pass
@@ -145,7 +166,8 @@ class Franka:
         """Gives a function that takes joint targets. At any exit, the arm is brought to rest."""
         gains = {"stiffness": _GAINS * stiffness[:-2], "damping": _GAINS * damping[:-2]}
         sent = np.array(self._arm.state.q)
-        self._tracker = self._franky.JointImpedanceTracker(self._arm, **gains)
+        with _at(self._urgent):
+            self._tracker = self._franky.JointImpedanceTracker(self._arm, **gains)
 
         def send(targets: np.ndarray) -> None:
             if not self._tracker.is_running:

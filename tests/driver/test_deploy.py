@@ -25,15 +25,6 @@ def _one_controller():
         yield
 
 
-@pytest.fixture(autouse=True)
-def _every_core():
-    """On the simulator's core, a step can come late, and the driver then rightly stops."""
-    cores = os.sched_getaffinity(0)
-    os.sched_setaffinity(0, range(os.cpu_count()))
-    yield
-    os.sched_setaffinity(0, cores)
-
-
 @pytest.fixture
 def robot(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(Path(__file__).parents[2] / "experiments")
@@ -87,6 +78,11 @@ def test_a_dry_run_and_any_answer_but_yes_move_nothing(run, robot, tmp_path):
     with pytest.raises(SystemExit, match=r"not started.*millimetres"):
         run(f"--log={tmp_path}/mm.jsonl", then="return usual() | {'depth': np.full((32, 32), 300)}")
     np.testing.assert_allclose(robot.shared["joints"], before, atol=0.002)
+
+
+def test_the_policy_never_runs_at_a_real_time_priority(run):
+    run("--seconds=0.2", then="import os; assert os.sched_getscheduler(0) == os.SCHED_OTHER")
+    assert os.sched_getscheduler(0) == os.SCHED_OTHER
 
 
 def test_a_late_reading_stops_it(run, robot, tmp_path):
