@@ -71,7 +71,7 @@ PANDA = Robot(
         speeds=(2.175,) * 4 + (2.61,) * 3,
         accelerations=(15, 7.5, 10, 12.5, 15, 20, 20),
         torques=(87,) * 4 + (12,) * 3,
-        gains=(1, 1, 1, 1, 0.3, 0.3, 0.15),
+        gains=(1, 1, 1, 1, 0.3, 0.3, 0.15), armature=0.1,
         finger_speed=0.05, finger_drive=(4000.0, 200.0, 70.0), grip=40.0, payload=3 - 0.73,
         workspace=((0.2, -0.6, 0.0), (0.9, 0.6, 0.8)),
     ),

@@ -103,6 +103,7 @@ class Limits(NamedTuple):
     torques: tuple[float, ...]
     # The share of `drive`'s gains that each gets. A light wrist chatters under all that damping.
     gains: tuple[float, ...]
+    armature: float  # the inertia that its motor adds to each of the arm's joints
     finger_speed: float
     finger_drive: tuple[float, float, float]  # stiff, so that thin things too are gripped firmly
     grip: float  # the force with which the hand is asked to squeeze

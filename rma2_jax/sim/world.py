@@ -47,6 +47,8 @@ class _Cell:
         no_self_collision = [*self.groups[:2], 1, 0]
         self.robot = build_robot(setup.robot, scene, base, no_self_collision, setup.solver)
         self.links, self.skew = self.robot.links[1 : 1 + len(setup.robot.arm)], IDENTITY
+        for link in self.links if setup.hardware else ():
+            link.joint.armature += setup.robot.limits.armature
         # PhysX allows 65,536 materials in all, so each is made once and then changed.
         self.materials = [physx.PhysxMaterial(1, 1, _RESTITUTION) for _ in range(setup.num_bodies)]
         self.bodies: list[Placed] = []
