@@ -26,7 +26,7 @@ from rma2_jax.tasks.base import DEPLOYABLE_GROUPS, Assistance
 from rma2_jax.training.config import resolve
 from rma2_jax.viewing.painter import Painter
 
-_AS_IN_TRAINING = ("objects", "object_scale", "reward", "held_starts", "scattered_starts")
+_AS_IN_TRAINING = ("robot", "objects", "object_scale", "reward", "held_starts", "scattered_starts")
 _AS_IN_EVALUATION = ("ranges", "holdout", "physics_hz")
 Groups = dict[str, np.ndarray]
 

@@ -19,10 +19,12 @@ def _players(env, agent, opponents):
     return env, agent.config, agent.method, opponents and opponents.config
 
 
-def _build(config, models, vocabulary, own, holdout="", hardware=None, build=EnvConfig.build):
+def _build(
+    config, models, vocabulary, own, holdout="", hardware=None, robot=None, build=EnvConfig.build
+):
     objects = tuple((model.name, model.density, model.path) for model in models)
-    key = config, TASKS[config.task].build, objects, repr(vocabulary), own, holdout, hardware
-    arguments = config, models, vocabulary, own, holdout, hardware
+    key = config, TASKS[config.task].build, objects, repr(vocabulary), own, holdout, hardware, robot
+    arguments = config, models, vocabulary, own, holdout, hardware, robot
     return _made.get(key) or _made.setdefault(key, build(*arguments))
 
 
@@ -33,8 +35,8 @@ def _actor(actor, env, agent, config, init=Actor.__init__):
     actor.step = functools.partial(step, *actor.step.args)
 
 
-def _experiment(experiment, config, models, init=Experiment.__init__):
-    init(experiment, config, models)
+def _experiment(experiment, *arguments, init=Experiment.__init__):
+    init(experiment, *arguments)
     key = _players(experiment.env, experiment.agent, experiment.opponents), experiment._tunes
     experiment.init = _made.setdefault(key, experiment.init)
 

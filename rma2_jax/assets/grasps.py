@@ -17,9 +17,10 @@ from rma2_jax.assets.model import Geometry, ObjectModel
 from rma2_jax.assets.parallel import for_each
 from rma2_jax.assets.rays import MISS, RayCaster
 from rma2_jax.assets.sources import write_whole
-from rma2_jax.robots.robot import Hand
+from rma2_jax.robots.hand import Hand
+from rma2_jax.robots.robot import Robot
 
-SCALES = (0.6, 0.75, 0.9, 1.05, 1.2, 1.4)
+SCALES = (0.6, 0.75, 0.9, 1.05, 1.2, 1.4)  # times the robot's `size`
 NUM_UPRIGHT = 12  # These come first. The rest serve an object that has been knocked over.
 _NUM_TOPPLED = 4
 
@@ -47,31 +48,32 @@ class Grasps(NamedTuple):
     clear: np.ndarray  # [...] whether the open gripper fits there and the contacts face it
 
 
-def load_grasps(models: Sequence[ObjectModel], hand: Hand) -> list[Grasps]:
+def load_grasps(models: Sequence[ObjectModel], robot: Robot) -> list[Grasps]:
     """Each model's grasps [scales, grasps], found once for a hand and then read from the cache."""
-    name, found = hashlib.sha256(repr(hand).encode()).hexdigest()[:16], []
+    grip = robot.hand, robot.size
+    name, found = hashlib.sha256(repr(grip).encode()).hexdigest()[:16], []
     paths = [model.path.with_stem(f"{model.path.stem}-{name}") for model in models]
     missing = {path: model for path, model in zip(paths, models, strict=True) if not path.exists()}
-    for_each(_store, [(p, model.geometry, hand) for p, model in missing.items()], "Finding grasps")
+    for_each(_store, [(p, model.geometry, *grip) for p, model in missing.items()], "Finding grasps")
     for path in paths:
         with np.load(path) as archive:
             found.append(Grasps(**archive))
     return found
 
 
-def largest_scale(grasps: Grasps, hand: Hand) -> float:
+def largest_scale(grasps: Grasps, robot: Robot) -> float:
     """The scale past which no upright grasp fits the hand: infinite if none of `SCALES` is."""
     widths = np.where(grasps.clear, grasps.width, np.inf)[:, :NUM_UPRIGHT].min(1)
     if not (fits := np.isfinite(widths).nonzero()[0]).size:
         return 0.0
-    return np.inf if fits[-1] == len(SCALES) - 1 else SCALES[fits[-1]]
+    return np.inf if fits[-1] == len(SCALES) - 1 else robot.size * SCALES[fits[-1]]
 
 
-def _store(path: Path, geometry: Geometry, hand: Hand) -> None:
-    write_whole(path, _find(geometry, hand)._asdict())
+def _store(path: Path, geometry: Geometry, hand: Hand, size: float) -> None:
+    write_whole(path, _find(geometry, hand, size * np.array(SCALES))._asdict())
 
 
-def _find(geometry: Geometry, hand: Hand) -> Grasps:
+def _find(geometry: Geometry, hand: Hand, scales: np.ndarray) -> Grasps:
     upright = Rotation.from_quat(geometry.rest_quaternions[0], scalar_first=True).as_matrix()
     vertices, faces = geometry.points, geometry.faces
     rng = np.random.default_rng(0)
@@ -80,7 +82,7 @@ def _find(geometry: Geometry, hand: Hand) -> Grasps:
         turned = vertices @ rotation.T
         caster = RayCaster(turned, faces)
         tries, keep = (3000, NUM_UPRIGHT) if way == 0 else (500, _NUM_TOPPLED)
-        found = [_top_down(hand, caster, turned, faces, s, tries, keep, rng) for s in SCALES]
+        found = [_top_down(hand, caster, turned, faces, s, tries, keep, rng) for s in scales]
         centre, axis, approach, width, clear = map(np.stack, zip(*found, strict=True))
         by_way.append((centre @ rotation, axis @ rotation, approach @ rotation, width, clear))
     *measures, clear = (np.concatenate(part, axis=1) for part in zip(*by_way, strict=True))
@@ -100,9 +102,7 @@ def _top_down(
 ) -> Grasps:
     """The best `keep` grasps from above. The gripper is shrunk in place of scaling the mesh."""
     floor, ceiling = vertices[:, 2].min(), vertices[:, 2].max() + 1.0
-    pad, plate, gap = hand.finger.boxes[0], hand.boxes[1], hand.finger.travel
-    tip = hand.finger.offset + pad.centre[2] + pad.size[2] / 2 - hand.tcp_offset
-    palm = hand.tcp_offset - plate.centre[2] - plate.size[2] / 2
+    plate, gap, tip, palm = hand.boxes[1], hand.travel, hand.tip, hand.palm
     # The underside of the open gripper: (across the fingers, along their travel, above the TCP).
     outline = np.array(
         [(x, s * (gap + y), -tip) for x in (-0.009, 0.009) for y in _PAD_SPAN for s in (-1, 1)]
@@ -151,7 +151,7 @@ def _top_down(
         + np.maximum(0.012 - depth, 0.0)
         + 0.03 * slant
         + 0.1 * (slant > 0.6)
-        + 1.5 * np.maximum(width * scale - 0.066, 0.0)
+        + 1.5 * np.maximum(width * scale - 0.825 * 2 * gap, 0.0)
         + 1.0 * ~clear
     )
     best = _distinct_best(cost, offset, axis, keep)

@@ -59,7 +59,7 @@ class Controller:
     ) -> None:
         self._pipeline = pipeline = Pipeline(Step(workdir, flags, checkpoint), camera_pose)
         self.task, self.control_hz = pipeline.task, pipeline.task.control_hz
-        self.stiffness, self.damping, _ = pipeline.robot.real_drives.T.astype(float)
+        self.stiffness, self.damping = pipeline.stiffness, pipeline.damping
         self.joint_names, self.num_cameras = pipeline.robot.joint_names, len(pipeline.mounts)
         self.inputs = dict(pipeline.shapes)  # beside any images, with their shapes
         self._look = jax.jit(pipeline.look, static_argnums=0)

@@ -63,15 +63,14 @@ def write_controller(
         targets, fault, memory = pipeline(reading, looks, given["memory"], given["noise"])
         return targets, fault.astype(jnp.float32), memory
 
-    stiffness, damping, _ = pipeline.robot.real_drives.T.tolist()
     about = {
         "kind": "controller",
         "frame": "positions are from the robot's base, which stands on the table with z up",
         "goal": inspect.getdoc(pipeline.task.write_goal),
         "targets": "joint positions, for drives of this stiffness and damping. They are NaN, and "
         "must not be sent, until an episode has had usable joints",
-        "stiffness": stiffness,
-        "damping": damping,
+        "stiffness": pipeline.stiffness.tolist(),
+        "damping": pipeline.damping.tolist(),
         "faults": dict(enumerate(["none", *guards.FAULTS])),
     }
     model = graph.convert(flat, shapes, ["targets", "fault", "next_memory"])
@@ -97,6 +96,7 @@ def _metadata(step: Step) -> dict[str, Any]:
         "task": config.task,
         "method": acting.method,
         "control_hz": task.control_hz,
+        "robot": robot.name,
         "joint_order": robot.joint_names,
         "units": "metres, radians, seconds and newtons",
         "memory": "zeros at an episode's start, and then the last step's next_memory",
@@ -109,8 +109,15 @@ def _about_policy(step: Step) -> dict[str, Any]:
     task, robot = step.setup.env.task, step.setup.env.task.robot
     legend = gripper.LEGEND | task.legend
     legend["agent"] = legend["agent"].replace("{joints}", str(robot.num_joints))
+    if robot.source:
+        legend["action"] += (
+            f". Those are the Panda's lengths: here translations are {robot.span} times as long, "
+            f"and a finger opens by {robot.hand.travel:.4f} m in place of 0.04"
+        )
+    openings = ("left_opening", "right_opening") if robot.source else robot.joint_names[-2:]
     return {
         "kind": "policy",
+        "joint_order": (*robot.joint_names[: len(robot.arm)], *openings),
         "world_frame": f"z is up from the table, and the robot's base is at {robot.base_position}",
         "observation": {group: legend.get(group, "") for group in step.shapes},
         "offset": legend["offset"],

@@ -18,7 +18,7 @@ _SAMPLED = 24  # rows and columns of an image, from which its units are judged
 # A fault's code is its place here, from 1. After the first two there are no joints to hold at.
 FAULTS = (
     "joints holds a value that is not finite",
-    "joints is outside the robot's range: give radians, then each finger's opening in metres",
+    "joints is outside the robot's range: give radians, and metres for fingers that slide",
     "a reading holds a value that is not finite",
     "joint_velocities is over twice the robot's limits: give radians a second",
     f"object_position or goal is over {_REACH:g} m from the base, or under the table: give metres",
@@ -77,7 +77,7 @@ def check(
     """
     joints, velocities = reading["joints"], reading["joint_velocities"]
     ranges = [(a - 0.1, b + 0.1) for a, b in (link.limits for link in robot.arm)]
-    lower, upper = np.float32([*ranges, *[(-0.01, robot.hand.finger.travel + 0.01)] * 2]).T
+    lower, upper = np.float32([*ranges, *[(-0.01, robot.hand.travel + 0.01)] * 2]).T
     motion, gap = jnp.append(joints, velocities), abs(targets - joints)[:-2].max()
     same_motion = (motion == before.motion).all() * (before.same_motion + 1)
     read, far, seen = ((1.0 * x).sum((1, 2)) for x in (views > 0, views > _CLOSE, views >= 0))

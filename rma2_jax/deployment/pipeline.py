@@ -18,7 +18,7 @@ from rma2_jax.errors import InputError
 from rma2_jax.goals.hardware import BLIND
 from rma2_jax.robots.robot import Camera, Robot
 from rma2_jax.scene.episode import Sensors
-from rma2_jax.tasks import images
+from rma2_jax.tasks import controller, images
 from rma2_jax.tasks.base import Observation, choose
 from rma2_jax.tasks.frames import Frame
 from rma2_jax.tasks.limiter import Commanded, Limiter
@@ -77,6 +77,7 @@ class Pipeline:
             raise InputError(f"this run is of {env.names[0]}; only our own tasks have a controller")
         self.task, self.robot, self._cameras = env.task, env.task.robot, env.cameras
         self._limiter = Limiter(self.robot, self.task.control_hz)
+        self.stiffness, self.damping, _ = self.robot.named_drives(self.robot.real_drives).T
         self._blind = BLIND * (step.setup.checkpoint.settings["ranges"] == "real")
         self._base = np.float32(self.robot.base_position)
         self.mounts = _mounts(env.cameras, self.robot, camera_pose)[
@@ -97,7 +98,11 @@ class Pipeline:
 
     def _needed(self, known_goal: Any) -> dict[str, tuple[int, ...]]:
         """The readings that this task and this policy use, but for images, with their shapes."""
-        name, count, n = type(self.task).__name__, self.task.num_objects, self.robot.num_joints
+        name, count, n = (
+            type(self.task).__name__,
+            self.task.num_objects,
+            len(self.robot.joint_names),
+        )
         goal = jax.eval_shape(self.task.write_goal, known_goal).shape
         each = (count,) * ("present" in self.step.shapes or count > 1)
         shapes = {"joints": (n,), "joint_velocities": (n,), "age": (), "goal": goal}
@@ -105,7 +110,7 @@ class Pipeline:
         optional |= {"object_rotation": (*each, 4), "object_velocity": (*each, 6)}
 
         def observe(reading: Reading) -> Observation:
-            groups = self.task.observe_sensors(*self._sensed(reading))
+            groups = self.task.observe_sensors(*self._sensed(self._with_openings(reading)))
             if lacking := self.step.shapes.keys() - {*groups, "depth", "command"}:
                 raise InputError(
                     f"a controller needs {name}.observe_sensors to give {min(lacking)}"
@@ -117,6 +122,11 @@ class Pipeline:
         used = set(itertools.compress(sorted(given), partial_eval.dce_jaxpr(traced, True)[1]))
         self._blanks = {k: np.zeros(shape, np.float32) for k, shape in optional.items()}
         return shapes | {k: shape for k, shape in optional.items() if k in used}
+
+    def _with_openings(self, reading: Reading) -> Reading:
+        """The fingers' openings take the place of the gripper's own joints."""
+        names = "joints", "joint_velocities"
+        return reading | {k: self.robot.from_named(reading[k], k != "joints") for k in names}
 
     def _sensed(self, reading: Reading) -> tuple[Sensors, Any]:
         joints, velocities, forces = (
@@ -139,13 +149,15 @@ class Pipeline:
         self, reading: Reading, looks: Sequence[tuple[Array, Array]], memory: Array, noise: Array
     ) -> tuple[Array, Array, Array]:
         """The targets, a fault's code or 0, and the next memory. After a fault the robot brakes."""
+        reading = self._with_openings(reading)
         past, joints, limiter = self._unravel(memory), reading["joints"], self._limiter
         last = choose(past.started > 0, past.commanded, limiter.start(joints))
         sensors, goal = self._sensed(self._blanks | reading)
         views, wrong = jnp.zeros(self.view_shape), jnp.zeros((0, 2), bool)
         if looks:
             views, wrong = map(jnp.stack, zip(*looks, strict=True))
-            sensors = sensors._replace(depth=self._depth(views, self.task.tcp(sensors)))
+            tcp = controller.tcp_frame(joints, self.robot)
+            sensors = sensors._replace(depth=self._depth(views, tcp))
         places = [sensors.body_positions - self._base, self.task.goal_places(reading["goal"])]
         seen = reading, jnp.vstack(places), views, wrong, last.targets
         fault, watch = guards.check(self.robot, self.task.control_hz, *seen, past.watch)
@@ -161,7 +173,7 @@ class Pipeline:
         after = jnp.where(
             started, ravel_pytree(_Memory(jnp.ones(()), commanded, watch, policy))[0], 0
         )
-        return jnp.where(started, commanded.targets, jnp.nan), fault, after
+        return jnp.where(started, self.robot.as_named(commanded.targets), jnp.nan), fault, after
 
     def _depth(self, views: Array, tcp: Frame) -> Array:
         def whole(view: Array, camera: Camera) -> Array:

@@ -51,7 +51,7 @@ class Hand:
 
     def __init__(self, address: str, robot: Robot) -> None:
         self._gripper, self._limits = extra("franky").Gripper(address), robot.limits
-        self._width = 2 * robot.hand.finger.travel
+        self._width = 2 * robot.hand.travel
         self._reading = self._gripper.width / 2, 0.0, time.monotonic()
         self._target: float | None = None
         self._wanted: Callable[[], Any] | None = None

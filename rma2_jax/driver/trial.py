@@ -99,6 +99,8 @@ def run(
     if log.exists():
         raise InputError(f"{log} exists; choose another --log")
     robot, steps = controller.task.robot, round(config.seconds * controller.control_hz)
+    if robot.source:
+        raise InputError(f"this policy is for --robot={robot.name}, and only panda has a driver")
     sources = [_goal(config.goal).copy, *[sensors.from_file(file) for file in [file] if file]]
     with contextlib.ExitStack() as stack:
         if config.realsense:

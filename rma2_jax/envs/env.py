@@ -41,8 +41,14 @@ class Env:
     is_real = False  # Its episodes have `hardware`.
 
     def __init__(
-        self, task: Task, vocabulary: Vocabulary, physics_hz: int, cameras: Sequence[Camera] = ()
+        self,
+        task: Task,
+        vocabulary: Vocabulary,
+        physics_hz: int,
+        cameras: Sequence[Camera] = (),
+        left_out: Sequence[str] | None = None,
     ) -> None:
+        """With the names of any objects that were `left_out`, the rest are fitted to the robot."""
         self.cameras = tuple(cameras) or (task.robot.camera,)
         self.task, self.names = task, [model.name for model in task.models]
         self.action_size, self.horizon = task.action_size, TEST_SECONDS * task.control_hz
@@ -50,6 +56,23 @@ class Env:
         self.ranges, self.protocol = ranges_of(task.top_friction), task.protocol()
         self.sampler, self.assistance = fixed.make_sampler(task), task.assistance
         self._identities, self._physics_hz = vocabulary.identities(task.models), physics_hz
+        if left_out is not None:
+            self._largest = task.largest_scales(task.models, task.robot)
+            self.sampler = fixed.batched(self._sample)
+            self.protocol = self.protocol | self._fit(left_out)
+
+    def _sample(self, key: Array, *others: Any) -> Episode:
+        return fixed.fitted(self.task, self._largest, jax.random.split(key), *others)
+
+    def _fit(self, left_out: Sequence[str]) -> dict[str, Any]:
+        """What a report must say of how the task was fitted to the robot."""
+        robot, shrunk = self.task.robot, zip(self.names, self._largest.tolist(), strict=True)
+        fit = {"name": robot.name, "layout_scale": robot.span, "object_scale": self.task.size}
+        return {
+            **({"robot": fit | {"payload": robot.limits.payload}} if robot.source else {}),
+            "left_out": list(left_out),
+            "largest_scales": {name: round(x, 2) for name, x in shrunk if x < np.inf},
+        }
 
     def open(self, groups: int, num_envs: int, num_workers: int, depth: bool, solver: str) -> Any:
         """Starts the simulator, with `num_envs` environments in each group."""

@@ -12,10 +12,9 @@ from rma2_jax.agents.vocabulary import Vocabulary
 from rma2_jax.envs.env import Command, Env
 from rma2_jax.goals import fixed
 from rma2_jax.goals.hardware import HardwareRanges, draw_hardware
-from rma2_jax.goals.ranges import draw_physics
 from rma2_jax.robots.robot import Camera
 from rma2_jax.scene.episode import Episode, Hardware, Sensors
-from rma2_jax.tasks import images
+from rma2_jax.tasks import controller, images
 from rma2_jax.tasks.base import Observation, Task
 from rma2_jax.tasks.limiter import Commanded, Limiter
 
@@ -41,27 +40,14 @@ class RealEnv(Env):
         hardware: HardwareRanges,
         left_out: Sequence[str] = (),
     ) -> None:
-        super().__init__(task, vocabulary, physics_hz, cameras)
+        super().__init__(task, vocabulary, physics_hz, cameras, left_out)
         self.limiter, self._hardware = Limiter(task.robot, task.control_hz), hardware
-        self.ranges["real"], self.sampler = self.ranges["test"], fixed.batched(self._sample)
-        self._largest = task.largest_scales(task.models, task.robot)
-        shrunk = zip(self.names, self._largest.tolist(), strict=True)
-        self.protocol = self.protocol | {
-            "left_out": list(left_out),
-            "largest_scales": {name: round(x, 2) for name, x in shrunk if x < math.inf},
-        }
+        self.ranges["real"] = self.ranges["test"]
 
-    def _sample(self, key: Array, model: Array, bounds: Array, assist: Any) -> Episode:
-        """No object is too wide for the hand, or heavier than the payload."""
-        task, robot = self.task, self.task.robot
-        physics_key, task_key, hardware_key = jax.random.split(key, 3)
-        model = model % len(task.models)
-        bounds = bounds.at[0].min(jnp.asarray(self._largest)[model])
-        physics = draw_physics(physics_key, bounds, robot.num_joints)
-        heaviest = task.lifts * task.masses(task.sample(task_key, model, physics, assist)).max()
-        density = physics.density / jnp.maximum(heaviest / robot.limits.payload, 1.0)
-        episode = task.sample(task_key, model, physics._replace(density=density), assist)
-        hardware = draw_hardware(hardware_key, self._hardware, physics.noise, robot)
+    def _sample(self, key: Array, *others: Any) -> Episode:
+        keys = jax.random.split(key, 3)
+        episode = fixed.fitted(self.task, self._largest, keys, *others)
+        hardware = draw_hardware(keys[2], self._hardware, episode.noise, self.task.robot)
         return episode._replace(hardware=hardware)
 
     def sense(self, episode: Episode, packed: Array, depth: Any = None) -> tuple[Sensors, Any]:
@@ -91,7 +77,8 @@ class RealEnv(Env):
 
     def _degraded(self, episode: Episode, sensors: Sensors, depth: Array, age: Array) -> Array:
         """Each camera's image as a real one would give it, and then with its holes filled."""
-        hardware, tcp, results = episode.hardware, self.task.tcp(sensors), []
+        hardware, results = episode.hardware, []
+        tcp = controller.tcp_frame(sensors.joints, self.task.robot)
         key = jax.random.fold_in(jax.random.wrap_key_data(episode.seed), age)
         both = jnp.stack([depth, jax.random.uniform(key, depth.shape)])
         for camera, (image, draws) in zip(

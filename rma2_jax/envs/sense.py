@@ -8,7 +8,7 @@ import jax.numpy as jnp
 
 from rma2_jax.robots.robot import Camera
 from rma2_jax.scene.episode import Array, Noise, RawState, Sensors
-from rma2_jax.tasks import frames, gripper
+from rma2_jax.tasks import controller, frames, gripper
 from rma2_jax.tasks.base import Observation, Task
 
 
@@ -34,9 +34,7 @@ def features(task: Task, cameras: Sequence[Camera], sensors: Sensors, goal: Any)
     groups = task.observe_sensors(sensors, goal)
     if not sensors.depth.size:
         return groups
-    tcp, views = (
-        task.tcp(sensors),
-        zip(jnp.hsplit(sensors.depth, len(cameras)), cameras, strict=True),
-    )
+    tcp = controller.tcp_frame(sensors.joints, task.robot)
+    views = zip(jnp.hsplit(sensors.depth, len(cameras)), cameras, strict=True)
     channels = [gripper.depth_features(image, tcp, task.robot, camera) for image, camera in views]
     return groups | {"depth": jnp.concatenate(channels, -1)}

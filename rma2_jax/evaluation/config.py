@@ -9,6 +9,7 @@ from rma2_jax.envs.env import Env
 from rma2_jax.errors import InputError, check_choice
 from rma2_jax.goals.hardware import BLIND, IMPERFECTIONS, HardwareRanges, hardware_ranges
 from rma2_jax.goals.ranges import RANGES
+from rma2_jax.robots.robot import Robot
 from rma2_jax.settings import EPISODES, SEEDS, Fields, Flags, Settings, fields_of, setting
 from rma2_jax.tasks import TASKS, lookup, task_fields, task_settings
 
@@ -60,7 +61,12 @@ class EvalWorld(NamedTuple):
 
     @classmethod
     def of(
-        cls, trained: Flags, asked: Flags, vocabulary: Vocabulary | None = None, digest: str = ""
+        cls,
+        trained: Flags,
+        asked: Flags,
+        vocabulary: Vocabulary | None = None,
+        digest: str = "",
+        robot: Robot | None = None,
     ) -> EvalWorld:
         """The world of a run with the settings `trained`, which has stored `digest` of its set."""
         run, wanted = EnvConfig.of(trained), EvalConfig.of(asked)
@@ -83,7 +89,9 @@ class EvalWorld(NamedTuple):
             raise InputError(f"--holdout={holdout} brings its own objects")
         models = pieces or config.read_objects(wanted.holdout == "objects", digest).models
         hardware = _hardware(wanted, ranges, is_real, BLIND * (trained["ranges"] == "real"))
-        env = config.build(models, vocabulary or Vocabulary.of(models), own, holdout, hardware)
+        env = config.build(
+            models, vocabulary or Vocabulary.of(models), own, holdout, hardware, robot
+        )
         objects = config.env_id or (holdout if pieces else Path(config.objects).name)
         return cls(env, config, ranges, objects, changes)
 

@@ -123,6 +123,21 @@ def describe(report: dict[str, Any]) -> str:
     )
 
 
+def fit(report: dict[str, Any]) -> str:
+    """How the task was fitted to the robot, in a line for each way in which it was."""
+    lines = []
+    if robot := report.get("robot"):
+        lines.append(
+            "fitted to {name}: the layout is scaled by {layout_scale:g} and objects by "
+            "{object_scale:g}, and none weighs over {payload:g} kg".format(**robot)
+        )
+    if shrunk := report.get("largest_scales"):
+        lines.append(f"kept small enough for the hand: {', '.join(shrunk)}")
+    if left_out := report.get("left_out"):
+        lines.append(f"left out, since the hand has no grasp: {', '.join(left_out)}")
+    return "\n".join(lines)
+
+
 def protocol(report: dict[str, Any]) -> str:
     """What a report measured. Only reports that agree in it may be pooled."""
     policy = "deployed" if report["deployed"] else f"not deployed: {report['latent']} z"
@@ -135,6 +150,8 @@ def protocol(report: dict[str, Any]) -> str:
             f"{move} with {report['num_objects']} × {objects} in "
             f"{' × '.join(map(str, report['area']))} m, to {report['position_tolerance']} m {angle}"
         )
+    if robot := report.get("robot"):
+        objects += f" as fitted to {robot['name']}"
     changes = "".join(f", --{name}={value}" for name, value in report.get("changes", {}).items())
     return (
         f"{objects}, {report['ranges']} ranges, {policy}, in {report['backend']} at "

@@ -46,7 +46,8 @@ class EvalSetup:
         self.tuned = bool(steps.get("tuning")) and self.latent != "true" and self.config.phase != 2
         if self.config.phase == 3 and not self.tuned:
             raise InputError("--phase=3 needs a run with --tuning_steps, and not its teacher")
-        self.world = EvalWorld.of(trained, flags, checkpoint.vocabulary, checkpoint.objects_digest)
+        stored = checkpoint.vocabulary, checkpoint.objects_digest, checkpoint.robot
+        self.world = EvalWorld.of(trained, flags, *stored)
         self.env, self.seed = self.world.env, {**trained, **flags}["seed"]
         acting = AgentConfig.of({**trained, **flags})
         self.agent = agent_for(acting, checkpoint.vocabulary, self.env, trained["ranges"])

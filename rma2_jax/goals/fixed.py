@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple, Protocol
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
@@ -63,6 +64,18 @@ def batched(draw: Callable[[Array, Array, Array, Any], Episode]) -> Sampler:
         return draw(jax.random.fold_in(key, number), *others)
 
     return jax.jit(jax.vmap(sample, (None, 0, 0, 0, None)))
+
+
+def fitted(
+    task: Task, largest: np.ndarray, keys: Array, model: Array, bounds: Array, assist: Any
+) -> Episode:
+    """An episode whose objects are within the `largest` scales, and within the robot's payload."""
+    model = model % len(task.models)
+    bounds = bounds.at[0].set(jnp.minimum(task.size * bounds[0], jnp.asarray(largest)[model]))
+    physics = draw_physics(keys[0], bounds, task.robot.num_joints)
+    heaviest = task.lifts * task.masses(task.sample(keys[1], model, physics, assist)).max()
+    density = physics.density / jnp.maximum(heaviest / task.robot.limits.payload, 1.0)
+    return task.sample(keys[1], model, physics._replace(density=density), assist)
 
 
 def make_sampler(task: Task) -> Sampler:

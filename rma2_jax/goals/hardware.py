@@ -10,6 +10,7 @@ from jax import Array
 
 from rma2_jax.errors import check_choice
 from rma2_jax.goals.ranges import Interval
+from rma2_jax.robots import DEFAULT_ROBOT
 from rma2_jax.robots.robot import Robot
 from rma2_jax.scene.episode import Hardware, Noise
 from rma2_jax.tasks import frames
@@ -21,14 +22,11 @@ class HardwareRanges(NamedTuple):
     latency: Interval = (0, 0)  # seconds
     stiffness: Interval = (1, 1)  # multiplies every drive's
     damping: Interval = (1, 1)
-    joint_friction: Interval = (0, 0)  # N·m
+    joint_friction: Interval = (0, 0)  # N·m, for an arm as strong as the Panda
     encoders: Interval = (0, 0)  # the share of the joints' bias that reaches the kinematics
     camera_turn: Interval = (0, 0)  # degrees about each axis
     camera_shift: Interval = (0, 0)  # metres along each
-    view: Interval = (
-        9,
-        9,
-    )  # the share of an image's rows that the lens covers, which may be over 1
+    view: Interval = (9, 9)  # the share of an image's rows that the lens covers, or more than all
     depth_noise: Interval = (0, 0)  # the standard deviation, as a share of the depth
     holes: Interval = (0, 0)  # the share of pixels
     nearest: Interval = (0, 0)  # metres
@@ -63,7 +61,7 @@ def draw_hardware(key: Array, ranges: HardwareRanges, noise: Noise, robot: Robot
     return Hardware(
         one.latency,
         robot.real_drives * jnp.array([one.stiffness, one.damping, 1]),
-        one.joint_friction,
+        one.joint_friction * (max(robot.limits.torques) / max(DEFAULT_ROBOT.limits.torques)),
         jnp.append(one.encoders * noise.joints[:-2], jnp.zeros(2)),
         jnp.append(jnp.asarray(each.camera_shift), turn),
         *(one.view, one.depth_noise, one.holes, one.nearest),

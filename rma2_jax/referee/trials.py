@@ -89,8 +89,8 @@ class Referee:
             lenses = [intrinsics for _, intrinsics in views]
             seen = state.body_positions[0] + episode.noise.position - task.robot.base_position
             cameras: tuple[Any, Any] = (depth[0], lenses[0]) if len(views) == 1 else (depth, lenses)
-            joints = state.joints + hardware.encoders
-            targets = controller.step(joints, state.joint_velocities, *cameras, seen, goal)
+            joints, velocities = scene.read()
+            targets = controller.step(joints + scene.encoders, velocities, *cameras, seen, goal)
             faults += bool(controller.fault)
             scene.step(targets, forces, 1 / controller.control_hz)
         solved, model = bool(success) and not scene.is_broken, int(episode.bodies.model[0])

@@ -3,6 +3,7 @@
 import numpy as np
 
 from rma2_jax.errors import InputError
+from rma2_jax.robots import DEFAULT_ROBOT
 from rma2_jax.robots.robot import Camera, Robot
 
 _MOST = 4
@@ -23,6 +24,8 @@ def _fixed(name: str, robot: Robot) -> Camera:
     except ValueError:
         raise InputError(f"--cameras has {name!r}, which is not {_FORM}") from None
     position, aim = np.reshape(places, (2, 3)) + robot.base_position
+    if name in _NAMED:  # It is placed for the built-in robot, and keeps its view of the table.
+        position, aim = robot.span * (np.reshape(places, (2, 3)) + DEFAULT_ROBOT.base_position)
     if not (np.abs(places).max() < 10 and position[2] > 0 and np.any(position != aim)):
         raise InputError(f"the camera {name} must be above the table and off its aim, in metres")
     if not 5 <= degrees <= 150:

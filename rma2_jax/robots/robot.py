@@ -1,66 +1,26 @@
 """What describes a robot: a chain of revolute joints, a hand with two fingers, and a camera.
 
-Lengths are metres. The hand's frame has z along the fingers and y along their travel. In a vector
-of joints, the arm's come first and the two fingers last.
+Lengths are metres. In a vector of joints, the arm's come first and the two fingers' openings last.
+A run stores its robot, with each tuple's fields in order: so add fields last, and with a default.
 """
 
 import dataclasses
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-Vector = tuple[float, float, float]
-
-
-class Box(NamedTuple):
-    """A collision box in its link's frame, turned by `roll` about x."""
-
-    centre: Vector
-    size: Vector
-    roll: float = 0.0
-
-
-class Inertial(NamedTuple):
-    """Mass, centre of mass, and the inertia about it as (xx, yy, zz) and (xy, xz, yz)."""
-
-    mass: float
-    centre: Vector
-    moments: Vector
-    products: Vector = (0.0, 0.0, 0.0)
+from rma2_jax.robots.hand import Hand
+from rma2_jax.robots.parts import Box, Inertial, Mount, Surface, Vector
 
 
 class Link(NamedTuple):
-    """An arm link: move by `origin`, make `twist` quarter turns about x, then turn about z."""
+    """An arm link. It turns about the z of its mount, which is fixed in the link before."""
 
-    origin: Vector
-    twist: int
+    mount: Mount
     limits: tuple[float, float]
-    radius: float  # in pictures
     inertial: Inertial
     boxes: tuple[Box, ...] = ()
-
-
-class Finger(NamedTuple):
-    """The left finger, which opens along +y. The right one is the same, turned half a turn."""
-
-    offset: float  # of its joint, along the hand's z
-    travel: float
-    inertial: Inertial
-    boxes: tuple[Box, ...]  # The first is its pad, and the last lies inside the palm.
-    friction: float
-    patch_radius: float
-
-
-class Hand(NamedTuple):
-    """It is fixed to the last link, `offset` along that link's z and turned about it by `yaw`."""
-
-    offset: float
-    yaw: float
-    tcp_offset: float  # of the tool centre point (TCP), along the hand's z
-    inertial: Inertial
-    boxes: tuple[Box, ...]  # the wrist, the palm, and then any others
-    finger: Finger
 
 
 class Camera(NamedTuple):
@@ -111,18 +71,38 @@ class Limits(NamedTuple):
     workspace: tuple[Vector, Vector]  # the corners of a box for the TCP, from the base
 
 
+class Source(NamedTuple):
+    """What is kept of a robot's URDF, so that another simulator can build it as it was made."""
+
+    urdf: str  # its joints and masses, with no shapes
+    hulls: tuple[tuple[str, bytes], ...]  # convex pieces: a link's name, and `packed` points
+    root: Mount  # its root link, in the frame of the base
+    hand_link: str
+    hand: Mount  # in that link
+    finger_links: tuple[str, str]  # A fixed jaw's is the hand's.
+    surfaces: tuple[Surface, ...]
+    notes: tuple[str, ...]  # what had to be guessed or mended
+
+
 @dataclasses.dataclass(frozen=True)
 class Robot:
     """One robot, standing on the table at `base_position`."""
 
-    joint_names: tuple[str, ...]
+    name: str
+    joint_names: tuple[str, ...]  # the arm's, and then the one or two that drive the gripper
+    strokes: tuple[tuple[float, float], ...]  # each of the latter when shut, and when open
     base_position: Vector
     arm: tuple[Link, ...]
     hand: Hand
     camera: Camera
-    drive: tuple[float, float, float]  # every joint's stiffness, damping and force limit
+    drive: tuple[float, float, float]  # the stiffness, damping and force limit of the arm's joints
     homes: Homes
     limits: Limits
+    reach: float  # of the TCP, from the base
+    armature: float = 0.0  # inertia that is added to each of the arm's joints
+    span: float = 1.0  # multiplies the tasks' layouts and the actions' translations
+    size: float = 1.0  # multiplies the objects' lengths
+    source: Source | None = None  # Objects are fitted to a robot that has one.
 
     @property
     def real_drives(self) -> np.ndarray:
@@ -132,11 +112,27 @@ class Robot:
 
     @property
     def num_joints(self) -> int:
-        """The arm's and the fingers' together."""
-        return len(self.joint_names)
+        """The arm's and the two fingers'."""
+        return len(self.arm) + 2
 
     @property
-    def camera_in_tcp(self) -> Vector:
-        """The camera's position in the TCP's frame."""
-        x, y, z = self.camera.position
-        return x, y, z - self.hand.tcp_offset
+    def gearing(self) -> np.ndarray:
+        """How far each of the gripper's named joints moves for a metre of opening."""
+        return np.diff(self.strokes)[:, 0] / self.hand.travel
+
+    def as_named(self, joints: Any) -> Any:
+        """The positions of `joint_names`, from those of the arm and the fingers' openings."""
+        openings = joints[-2:] if len(self.strokes) == 2 else joints[-2:].mean()
+        gripper = np.array(self.strokes)[:, 0] + self.gearing * openings
+        return joints.__array_namespace__().concat([joints[:-2], gripper])
+
+    def from_named(self, values: Any, velocities: bool = False) -> Any:
+        """The reverse, for positions or else for velocities."""
+        n, shut = len(self.arm), np.array(self.strokes)[:, 0] * (not velocities)
+        openings = (values[n:] - shut) / self.gearing * np.ones(2)
+        return values.__array_namespace__().concat([values[:n], openings])
+
+    def named_drives(self, drives: np.ndarray) -> np.ndarray:
+        """Drives [J, 3], as those of `joint_names` that push as hard."""
+        gripper = 2 / len(self.strokes) * drives[-1] / abs(self.gearing[:, None]) ** (2, 2, 1)
+        return np.vstack([drives[:-2], gripper])

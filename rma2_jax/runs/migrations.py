@@ -85,11 +85,13 @@ _from_format_3 = adding(
     memory_size=0, object_order="rule", shape_features=False, standing_goals=False, count_steps=0
 )
 _from_format_4 = adding(cameras="wrist", adapter_feedback=False, adapter_init=False)
+_from_format_5 = adding(robot="panda")
 MIGRATIONS: list[Callable[[Stored], Stored]] = [
     _from_format_1,
     _from_format_2,
     _from_format_3,
     _from_format_4,
+    _from_format_5,
 ]
 
 

@@ -11,6 +11,7 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+import msgspec
 import numpy as np
 import optax
 from flax import linen, traverse_util
@@ -21,6 +22,7 @@ from rma2_jax.agents.vocabulary import Vocabulary
 from rma2_jax.errors import InputError
 from rma2_jax.learning import networks, ppo, regression
 from rma2_jax.learning.normalizer import Normalizer
+from rma2_jax.robots.robot import Robot
 from rma2_jax.self_play.opponents import OpponentPool
 from rma2_jax.settings import Flags
 from rma2_jax.tasks import lookup
@@ -127,6 +129,7 @@ class Checkpoint:
     run_id: str  # drawn when the run began
     implied: Flags = dataclasses.field(default_factory=dict)  # the settings that no user chose
     format_version: int = 0  # of the files, if it was read from any
+    robot: Robot | None = None  # unless it is the built-in one
 
     def to_json(self) -> dict[str, Any]:
         """All but the arrays."""
@@ -138,6 +141,7 @@ class Checkpoint:
             "objects_digest": self.objects_digest,
             "task_digest": self.task_digest,
             "run_id": self.run_id,
+            "robot": msgspec.to_builtins(self.robot),
         }
 
     @classmethod
@@ -150,7 +154,8 @@ class Checkpoint:
         vocabulary = Vocabulary(*(about["vocabulary"][key] for key in _VOCABULARY_KEYS))
         progress = Progress(*(about["progress"][key] for key in _PROGRESS_KEYS))
         marks = about["objects_digest"], about["task_digest"], about["run_id"]
-        return cls(settings, vocabulary, progress, arrays, *marks, implied, about["format_version"])
+        rest = implied, about["format_version"], msgspec.convert(about.get("robot"), Robot | None)
+        return cls(settings, vocabulary, progress, arrays, *marks, *rest)
 
     @property
     def task_changed(self) -> bool:

@@ -10,9 +10,10 @@ import sapien
 
 from rma2_jax.assets.model import Geometry
 from rma2_jax.assets.rays import MISS, RayCaster
-from rma2_jax.robots.robot import Box, Camera, Robot
+from rma2_jax.robots.parts import Box
+from rma2_jax.robots.robot import Camera, Robot
 from rma2_jax.sim.bodies import Solid
-from rma2_jax.sim.robot import box_pose, finger_pose, hand_pose
+from rma2_jax.sim.robot import pose_of
 
 _UNSCALED = np.ones(3, np.float32)
 _NOT_PARALLEL = np.float32(1e-12)
@@ -24,6 +25,11 @@ def _caster(geometry: Geometry) -> tuple[RayCaster, float]:
     """The model's caster, and the radius of a sphere about its origin that holds it."""
     radius = float(np.linalg.norm(geometry.vertices, axis=1).max())
     return RayCaster(geometry.vertices, geometry.faces), radius
+
+
+@functools.cache
+def _box_pose(box: Box) -> sapien.Pose:
+    return pose_of(box.mount.matrix)
 
 
 def _in_mesh(camera_in_mesh: sapien.Pose, scale: np.ndarray) -> np.ndarray:
@@ -47,7 +53,7 @@ def _boxes_depth(
 ) -> np.ndarray:
     """The same, for the nearest of a robot's boxes, each with the pose of its link."""
     depths = [
-        _box_depth(_in_mesh((link * box_pose(box)).inv() * camera, _UNSCALED), columns, 0, half)
+        _box_depth(_in_mesh((link * _box_pose(box)).inv() * camera, _UNSCALED), columns, 0, half)
         for link, box in boxes
         for half in [np.float32(box.size) / 2]
     ]
@@ -59,9 +65,18 @@ class _DepthCamera:
 
     def __init__(self, robot: Robot, lens: Camera) -> None:
         self._robot, self._hand, self._lens = robot, robot.hand, lens
+        self._hand_pose, self._finger = pose_of(robot.hand.mount.matrix), functools.cache(self._at)
         self._rays = lens.rays().reshape(-1, 3)  # The distance along one is the z-depth.
         self._columns = self._rays.T.copy()  # A vector multiplies long rows faster than short ones.
         self._unit_columns = self._columns / np.linalg.norm(self._columns, axis=0)
+
+    def _steps(self, fingers: np.ndarray) -> Iterable[int]:
+        travel = self._hand.travel
+        return (round(min(max(0.0, x), travel) * _FINGER_STEPS) for x in fingers.tolist())
+
+    def _at(self, side: int, steps: int) -> sapien.Pose:
+        """A finger's pose in the hand, when it is so many steps open."""
+        return pose_of(self._hand.finger_pose(side, steps / _FINGER_STEPS))
 
     def _rays_through(self, centre: np.ndarray, radius: float) -> np.ndarray:
         """The indices of the rays that meet a sphere, which is given in the camera's frame."""
@@ -93,22 +108,18 @@ class WristCamera(_DepthCamera):
 
     def __init__(self, robot: Robot, lens: Camera) -> None:
         super().__init__(robot, lens)
-        self._in_last_link = hand_pose(robot.hand) * sapien.Pose(lens.position)
+        self._in_last_link = self._hand_pose * sapien.Pose(lens.position)
         self._finger_depth = functools.cache(self._cast_finger)
 
     def _cast_finger(self, side: int, opening: int) -> np.ndarray:
         """The fingers are fixed to the camera but for their opening, so each view is cast once."""
-        finger = finger_pose(self._hand, side, opening / _FINGER_STEPS)
-        boxes = [(finger, box) for box in self._hand.finger.boxes]
+        boxes = [(self._finger(side, opening), box) for box in self._hand.fingers[side].boxes]
         return _boxes_depth(sapien.Pose(self._lens.position), self._columns, boxes)
 
     def render(self, pose: sapien.Pose, fingers: np.ndarray, solids: Iterable[Solid]) -> np.ndarray:
         """The image from `pose`."""
-        travel = self._hand.finger.travel
-        steps = (round(min(max(0.0, x), travel) * _FINGER_STEPS) for x in fingers.tolist())
-        return self._draw(
-            pose, np.minimum(*map(self._finger_depth, (0, 1), steps, strict=True)), solids
-        )
+        views = map(self._finger_depth, (0, 1), self._steps(fingers), strict=True)
+        return self._draw(pose, np.minimum(*views), solids)
 
     def see(self, origin: np.ndarray, links: Sequence[Any], skew: sapien.Pose, *scene: Any) -> Any:
         """The image, given a cell's origin and the arm's links, then the fingers and the solids."""
@@ -126,12 +137,12 @@ class FixedCamera(_DepthCamera):
 
     def see(self, origin: np.ndarray, links: Sequence[Any], skew: sapien.Pose, *scene: Any) -> Any:
         """As a wrist camera's."""
-        (fingers, solids), hand = scene, links[-1].entity_pose * hand_pose(self._hand)
+        (fingers, solids), hand = scene, links[-1].entity_pose * self._hand_pose
         arm = zip(links, self._robot.arm, strict=True)
         boxes = [(link.entity_pose, box) for link, about in arm for box in about.boxes]
         boxes += [(hand, box) for box in self._hand.boxes]
-        for side, opening in enumerate(fingers.tolist()):
-            finger = hand * finger_pose(self._hand, side, opening)
-            boxes += [(finger, box) for box in self._hand.finger.boxes[:-1]]
+        for side, opening in enumerate(self._steps(fingers)):
+            finger = hand * self._finger(side, opening)
+            boxes += [(finger, box) for box in self._hand.fingers[side].exposed]
         pose = sapien.Pose(origin) * self._pose * skew
         return self._draw(pose, _boxes_depth(pose, self._columns, boxes), solids)

@@ -14,15 +14,12 @@ from rma2_jax.sim.bodies import Blueprint, Placed, Placement
 from rma2_jax.sim.camera import FixedCamera, WristCamera
 from rma2_jax.sim.mechanisms import MechanismBlueprint
 from rma2_jax.sim.protocol import Setup
-from rma2_jax.sim.robot import IDENTITY, build_robot
+from rma2_jax.sim.robot import IDENTITY, Fingers, build_robot
 
 _SPACING = 1.5
 _RESTITUTION = 0.1
 _SLEEP_THRESHOLD = 5e-5  # PhysX's own default. SAPIEN's is a hundred times coarser.
 _ALL_GROUPS = 0xFFFFFFFF
-# From the force that each finger's joint passes on, in that joint's frame, to the contact force
-# that it balances, in the hand's. A finger weighs 15 g, so its inertia adds under half a newton.
-_JOINT_TO_CONTACT = np.array([[1, -1, -1], [-1, 1, -1]], np.float32)
 _NO_TORQUE = np.zeros(3, np.float32)
 _UNTOUCHED = np.zeros(6, np.float32)
 _PID = os.getpid()
@@ -78,6 +75,8 @@ class World:
         self._state = unpack_state(records["state"], setup.robot)
         self._cells = [_Cell(self._scene, i, setup) for i in range(len(records))]
         self._joints = [joint for cell in self._cells for joint in cell.robot.active_joints]
+        self._fingers = Fingers(setup.robot.hand)
+        self._gains = np.append(np.ones(len(setup.robot.arm), np.float32), self._fingers.gains)
         self._origins = np.array([cell.origin for cell in self._cells])[:, None]
 
     def reset(self) -> None:
@@ -87,10 +86,11 @@ class World:
             fields["busy"][index] = _PID
             self._replace_bodies(index)
             cell, joints = self._cells[index], fields["joints"][index]
-            cell.robot.qpos, cell.robot.qvel = joints, at_rest
+            cell.robot.qpos, cell.robot.qvel = self._gains * joints, at_rest
             if self._setup.hardware:
                 cell.skew = sapien.Pose(*np.split(fields["skew"][index], [3]))
                 drives = fields["drives"][index].tolist()
+                drives[-2:] = map(self._fingers.drive, (0, 1), drives[-2:], strict=True)
                 for joint, drive in zip(cell.robot.active_joints, drives, strict=True):
                     joint.set_drive_properties(*drive)
             parts = [part for body in cell.bodies for part in body.report()]
@@ -130,7 +130,8 @@ class World:
     def step(self) -> None:
         """Advances every environment by one control step, and reports its state."""
         self._fields["busy"].fill(_PID)
-        list(map(_drive, self._joints, self._fields["targets"].ravel().tolist(), strict=True))
+        targets = self._gains * self._fields["targets"]
+        list(map(_drive, self._joints, targets.ravel().tolist(), strict=True))
         pushes = [
             (body.component.add_force_torque, np.array(force, np.float32))
             for cell, forces in zip(self._cells, self._fields["forces"].tolist(), strict=True)
@@ -157,7 +158,9 @@ class World:
         self._fields["state"][:] = np.concatenate(parts, None).reshape(len(self._cells), -1)
         state = self._state
         state.body_poses[..., :3] -= self._origins
-        state.finger_forces[:] = state.finger_forces.take((1, 0, 2), -1) * _JOINT_TO_CONTACT
+        state.finger_forces[:] = np.matvec(self._fingers.to_contacts, state.finger_forces)
+        for values in (state.joints[:, -2:], state.joint_velocities[:, -2:]):
+            values[:] = values @ self._fingers.to_openings
 
     def _render(self, index: int) -> None:
         cell = self._cells[index]

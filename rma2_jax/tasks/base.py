@@ -186,16 +186,21 @@ class Task(abc.ABC):
 
     @classmethod
     def largest_scales(cls, models: Sequence[Any], robot: Robot) -> np.ndarray:
-        """How large each model may be on a real robot, whose hand must fit it. 0 leaves it out."""
+        """How large each model may be where the hand must fit it. 0 leaves it out."""
         return np.full(len(models), np.inf)
+
+    @property
+    def size(self) -> float:
+        """Multiplies the objects' lengths, so that they suit both the hand and the layout."""
+        return min(self.robot.size, self.robot.span)
 
     def assistance(self, step: float) -> Any:
         """Help of its own for `sample`, at a step of phase 1. Later phases count as infinity."""
         return None
 
     def tcp(self, state: RawState | Sensors) -> Frame:
-        """The tool centre point, as it truly is or as it is measured."""
-        return controller.tcp_frame(state.joints, self.robot)
+        """The point between the fingertips, as it truly is or as it is measured."""
+        return controller.grip_frame(state.joints, self.robot)
 
     @abc.abstractmethod
     def sample(self, key: Array, model: Array, physics: Physics, assist: Assistance) -> Episode:

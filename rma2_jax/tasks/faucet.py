@@ -11,14 +11,14 @@ from jax import Array
 
 from rma2_jax.assets import object_sets
 from rma2_jax.assets.mechanism import Mechanism, MechanismModel
-from rma2_jax.robots.robot import Hand
+from rma2_jax.robots.hand import Hand
 from rma2_jax.scene.episode import Episode, RawState, Sensors
 from rma2_jax.settings import Flags
 from rma2_jax.tasks import base, frames, gripper, starts
 from rma2_jax.tasks.base import Assistance, Observation, Options, Physics, falloff
 from rma2_jax.tasks.frames import Frame
 
-_AHEAD = 0.56  # of the robot's base, which is closer than the other tasks' objects
+_PLACE = -0.055, 0.0  # nearer the robot than the other tasks' objects
 _UNLIMITED = (0.0, np.pi / 2)
 _SURFACE_POINTS, _RIM_POINTS, _CLOUD_POINTS = 64, 24, 384
 _LENGTHS = ("centre", "pivot", "surface", "rim")
@@ -141,8 +141,8 @@ class Faucet(base.Task):
         seed, joint_key, key = jax.random.split(key, 3)
         draws = jax.random.uniform(key, (3 * _TRIES + 2, 3))
         place, (which, kind, astride) = 2 * draws[0] - 1, draws[1]
-        centre = np.add(self.robot.base_position[:2], (_AHEAD, 0))
-        pose = jnp.hstack([centre + 0.05 * place[:2], 0, frames.yaw(np.pi / 12 * place[2])])
+        centre = self.robot.span * (jnp.array(_PLACE) + 0.05 * place[:2])
+        pose = jnp.hstack([centre, 0, frames.yaw(np.pi / 12 * place[2])])
         row = first + (which * count).astype(int)
         handle = base.take(self._handles, row)
         scale, density = physics.scale, physics.density * density
@@ -160,7 +160,7 @@ class Faucet(base.Task):
             jnp.select([astride, kind < assist.held], [0.005, 0.03], 0.1),
             astride,
             draws[2:].reshape(_TRIES, 3, 3),
-            self.robot.hand.finger.travel,
+            self.robot.hand.travel,
         )
         start, home = base.take(tries, jnp.argmax(tries.usable)), self.robot.homes.retracted
         joints, _ = starts.begin(self.robot, joint_key, home, pose, start, kind < assist.share, 0.0)
@@ -245,10 +245,10 @@ def _shaped_terms(handle: Handle, state: RawState, tcp: Frame) -> dict[str, Arra
 
 def _paper_terms(hand: Hand, handle: Handle, state: RawState, tcp: Frame) -> dict[str, Array]:
     """The gap is from points on the handle to the nearer finger pad."""
-    frame, pad = frames.from_pose(state.body_poses[0]), hand.finger.boxes[0]
+    frame, pad = frames.from_pose(state.body_poses[0]), hand.pad
     points = tcp.to_local(frame.position + frame.to_world(handle.surface) - tcp.position)
     across = (state.joints[-2:, None] + pad.centre[1]) * jnp.array([[0, 1, 0], [0, -1, 0]])
-    pads = across.at[:, 2].set(hand.finger.offset + pad.centre[2] - hand.tcp_offset)
+    pads = across.at[:, 2].set(hand.tip - pad.size[2] / 2)
     gap = frames.norm(jnp.maximum(abs(points[:, None] - pads) - jnp.array(pad.size) / 2, 0)).min()
     angle, change = state.hinges[0]
     terms = {

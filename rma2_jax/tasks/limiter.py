@@ -55,7 +55,7 @@ class Limiter:
 
     def start(self, joints: Array) -> Commanded:
         """At rest where the robot is. Fingers that are not open count as closing."""
-        travel, fingers = self._robot.hand.finger.travel, joints[-2:].mean()
+        travel, fingers = self._robot.hand.travel, joints[-2:].mean()
         arm = jnp.clip(joints[:-2], *self._joint_range)
         targets = jnp.append(arm, jnp.full(2, jnp.clip(fingers, 0.0, travel)))
         return Commanded(targets, jnp.zeros_like(targets), 1.0 * (fingers < 0.95 * travel))
@@ -69,7 +69,7 @@ class Limiter:
         """The next step towards the `wanted` targets, given the measured joints."""
         arm = self._arm_move(last.targets[:-2], last.moves[:-2], joints[:-2], wanted[:-2])
         # A real hand is told to grasp or to open, and cannot follow a stream of widths.
-        travel, target = self._robot.hand.finger.travel, last.targets[-1]
+        travel, target = self._robot.hand.travel, last.targets[-1]
         closing = wanted[-2:].mean() < travel * jnp.where(last.closing > 0, _OPENS, _CLOSES)
         shut = jnp.clip(joints[-2:].mean() - self.squeeze, 0.0, target)
         gap = jnp.where(closing, shut, travel) - target
@@ -109,14 +109,11 @@ class Limiter:
     def _bounds(self, axes: Array) -> tuple[Array, Array]:
         """The box for a TCP with these axes. Its floor keeps fingertips and palm off the table."""
         hand = self._robot.hand
-        finger, pad, palm = hand.finger, hand.finger.boxes[0], hand.boxes[1]
-        tip = finger.offset + pad.centre[2] + pad.size[2] / 2
-        corners = [
-            (pad.size[0] / 2, finger.travel + pad.size[1], tip),
-            (palm.size[0] / 2, palm.size[1] / 2, palm.centre[2] + palm.size[2] / 2),
-        ]
+        pad, palm = hand.pad.size, abs(hand.boxes[1].corners).max(0)
+        widest = (1 + abs(hand.drift)) * hand.travel + pad[1]
+        corners = [(pad[0] / 2, widest, hand.tip), (palm[0], palm[1], -hand.palm)]
         down = jnp.append(abs(axes[:2, 2]), -axes[2, 2])
-        drop = ((np.float32(corners) - np.float32([0, 0, hand.tcp_offset])) * down).sum(1).max()
+        drop = (np.float32(corners) * down).sum(1).max()
         return self._box[0] + jnp.maximum(drop, 0.0) * np.float32([0, 0, 1]), self._box[1]
 
     def _inside(self, arm: Array) -> Array:

@@ -136,6 +136,7 @@ class Peg(base.Task):
         middle = jnp.array([[0, -0.15, np.pi / 2], [0, 0.3, np.pi / 2]])
         spread = jnp.array([[0.1, 0.15, np.pi / 3], [0.05, 0.1, np.pi / 8]])
         layouts = middle + spread * (2 * draws[6:].reshape(-1, 2, 3) - 1)
+        layouts = layouts.at[..., :2].multiply(self.robot.span)
         footprints = jnp.array([[length, width], [length, length]])
         peg, block = layouts[jnp.argmin(jax.vmap(_overlap, (0, None))(layouts, footprints))]
         pose = jnp.hstack([peg[:2], width, frames.yaw(peg[2])])
@@ -144,9 +145,9 @@ class Peg(base.Task):
         density, half_size = _DENSITY * physics.density, jnp.array([length, width, width])
         goal = Goal(hole, block[2], length, width, density * 8 * half_size.prod())
 
-        home, travel = self.robot.homes.sideways, self.robot.hand.finger.travel
+        home, travel = self.robot.homes.sideways, self.robot.hand.travel
         missed = starts.scattered(self.robot, pose, half_size * _CORNERS, draws[2:5], np.pi / 2)
-        before = goal.hole.to_local(missed.tcp.position - hole)[0] < -length - 0.12
+        before = goal.hole.to_local(missed.tcp.position - hole)[0] < -length - 0.12 * self.size
         held = _held(goal, pose, draws[2:6], travel)
         start = choose(kind < assist.held, held, missed._replace(usable=before))
         joints, pose = starts.begin(self.robot, joint_key, home, pose, start, kind < assist.share)

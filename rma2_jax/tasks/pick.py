@@ -21,7 +21,7 @@ from rma2_jax.tasks.frames import Frame
 GOAL_RADIUS = 0.025
 STILL_SPEED = 0.2
 _TALL = 0.15
-_GOAL_DRAWS = 8  # All lie within 0.05 of the object less than once in 10¹² episodes.
+_GOAL_DRAWS = 8  # All lie within 0.05 of the object less than once in 10¹² Panda episodes.
 
 _RECIPES: dict[str, dict[str, Any]] = {
     "cube": {
@@ -103,7 +103,6 @@ def _aim(tcp: Frame, pose: Array, grasps: Grasps) -> _Aim:
 class Pick(base.Playable):
     """ManiSkill's `PickCube` for the cube, and its `PickSingle` for every other object set."""
 
-    area = base.Area((0.0, 0.0), (0.2, 0.25), 0.6)  # for Alice: it holds every fixed goal
     legend: ClassVar = {
         "object": "offset(object - TCP) 6, offset(goal - object) 6, the object's height 1",
         "goal": "offset(goal - TCP) 6",
@@ -111,7 +110,9 @@ class Pick(base.Playable):
 
     def __init__(self, models: Sequence[ObjectModel], options: Options = Options()) -> None:
         super().__init__(models, options)
-        self._is_cube = is_cube(models)
+        self._is_cube, span = is_cube(models), self.robot.span
+        # For Alice. It holds every fixed goal.
+        self.area = base.Area((0.0, 0.0), (0.2 * span, 0.25 * span), 0.6 * span)
         self._terms = {"shaped": self._shaped_terms, "paper": self._paper_terms}[options.reward]
         self._shapes = starts.shapes_of(models, self.robot)
 
@@ -126,7 +127,12 @@ class Pick(base.Playable):
     @classmethod
     def largest_scales(cls, models: Sequence[ObjectModel], robot: Robot) -> np.ndarray:
         """Some part of the upright object must fit between the open fingers."""
-        return np.array([largest_scale(g, robot.hand) for g in load_grasps(models, robot.hand)])
+        return np.array([largest_scale(g, robot) for g in load_grasps(models, robot)])
+
+    @property
+    def size(self) -> float:
+        """One object needs only to suit the hand."""
+        return self.robot.size
 
     def sample(self, key: Array, model: Array, physics: Physics, assist: Assistance) -> Episode:
         """The object rests anywhere in a 20 cm square."""
@@ -137,9 +143,10 @@ class Pick(base.Playable):
         scale, density = physics.scale, physics.density * shape.density
 
         rest = (resting * len(shape.rest_heights)).astype(int)
-        position = jnp.array([0.2 * x - 0.1, 0.2 * y - 0.1, scale * shape.rest_heights[rest]])
+        place = self.robot.span * (0.2 * jnp.array([x, y]) - 0.1)
+        position = jnp.append(place, scale * shape.rest_heights[rest])
         rotation = frames.compose(frames.yaw(2 * jnp.pi * turn), shape.rest_quaternions[rest])
-        homes, is_tall = self.robot.homes, scale * shape.rest_tops[rest] > _TALL
+        homes, is_tall = self.robot.homes, scale * shape.rest_tops[rest] > _TALL * self.size
         home = jnp.where(is_tall, jnp.array(homes.high), jnp.array(homes.low))
         pose = jnp.append(position, rotation)
 
@@ -147,7 +154,7 @@ class Pick(base.Playable):
             self._goal_position(position, goal_draws),
             density * shape.volume * scale**3,
             scale * shape.outline,
-            starts.grasps_at(shape.grasps, scale),
+            starts.grasps_at(self.robot, shape.grasps, scale),
         )
         upright = shape.rest_quaternions[0]
         held = starts.held(self.robot, position, upright, goal.grasps, goal.position, draws[2:5])
@@ -157,8 +164,9 @@ class Pick(base.Playable):
         return physics.episode(seed, joints, physics.bodies(model, density, pose), goal)
 
     def _goal_position(self, start: Array, draws: Array) -> Array:
-        half_area = jnp.array([0.1, 0.1] if self._is_cube else [0.15, 0.25])
-        height = jnp.minimum(start[2] + 0.5 * draws[:, 2:], jnp.inf if self._is_cube else 0.5)
+        half_area = self.robot.span * jnp.array([0.1, 0.1] if self._is_cube else [0.15, 0.25])
+        top = 0.5 * self.robot.span
+        height = jnp.minimum(start[2] + top * draws[:, 2:], jnp.inf if self._is_cube else top)
         goals = jnp.hstack([(2 * draws[:, :2] - 1) * half_area, height])
         return goals[jnp.argmax(frames.norm(goals - start) > 2 * GOAL_RADIUS)]
 

@@ -14,18 +14,14 @@ from jax import Array
 
 from rma2_jax.assets.grasps import NUM_UPRIGHT, SCALES, Grasps, load_grasps
 from rma2_jax.assets.model import ObjectModel
+from rma2_jax.robots.hand import Hand
 from rma2_jax.robots.robot import Robot
 from rma2_jax.tasks import controller, frames
 from rma2_jax.tasks.base import choose, stack, take
 from rma2_jax.tasks.frames import Frame
 
 TOP_DOWN: Any = np.diag([1.0, -1.0, -1.0]).astype(np.float32)
-# Points under the palm and under the fingers at any opening, in the TCP's frame.
-_UNDERSIDE = np.array(
-    [(x, y, 0.01) for x in (-0.01, 0.01) for y in np.linspace(-0.055, 0.055, 7)]
-    + [(x, y, -0.037) for x in (-0.025, 0.025) for y in np.linspace(-0.1, 0.1, 11)],
-    np.float32,
-)
+_ASKEW = 0.05  # A start is not to be had if the hand's axes cannot come as near as this.
 
 
 class Start(NamedTuple):
@@ -52,7 +48,7 @@ class Shape(NamedTuple):
 def shapes_of(models: Sequence[ObjectModel], robot: Robot) -> Shape:
     """The table with a row for each model."""
     facts = (np.stack([getattr(m.geometry, f) for m in models]) for f in Shape._fields[1:-1])
-    densities, grasps = np.array([m.density for m in models]), load_grasps(models, robot.hand)
+    densities, grasps = np.array([m.density for m in models]), load_grasps(models, robot)
     return Shape._make([densities, *facts, stack(grasps)])
 
 
@@ -61,16 +57,18 @@ def begin(
 ) -> tuple[Array, Array]:
     """The joints and the object's pose: `start` if it is wanted and can be had, else home."""
     arm = jnp.array(home) + 0.02 * jax.random.normal(key, (len(home),))
-    moved = controller.inverse_kinematics(arm, start.tcp, 8, robot)
-    reached = frames.norm(controller.tcp_frame(moved, robot).position - start.tcp.position) < 0.001
-    usual, special = [arm, opened * robot.hand.finger.travel, pose], [moved, *start[1:3]]
+    target = controller.beside(start.tcp, -robot.hand.drift * start.opening)
+    moved = controller.inverse_kinematics(arm, target, 8, robot)
+    gaps = frames.norm(jnp.vstack(controller.tcp_frame(moved, robot)) - jnp.vstack(target))
+    reached = (gaps[0] < 0.001) & (gaps[1:] < _ASKEW).all()
+    usual, special = [arm, opened * robot.hand.travel, pose], [moved, *start[1:3]]
     arm, fingers, pose = choose(wanted & start.usable & reached, special, cast(Any, usual))
     return jnp.append(arm, jnp.full(2, fingers)), pose
 
 
-def grasps_at(by_scale: Grasps, scale: Array) -> Grasps:
+def grasps_at(robot: Robot, by_scale: Grasps, scale: Array) -> Grasps:
     """A model's grasps, from those that were found at the nearest scale."""
-    grasps = take(by_scale, jnp.argmin(abs(jnp.array(SCALES) - scale)))
+    grasps = take(by_scale, jnp.argmin(abs(robot.size * jnp.array(SCALES) - scale)))
     return grasps._replace(centre=scale * grasps.centre, width=scale * grasps.width)
 
 
@@ -85,31 +83,49 @@ def held(
     rotation = frames.compose(frames.yaw(facing), resting)
     centre = frames.rotate(rotation, grasp.centre)
 
-    aloft = goal + 0.15 * spread * (2 * offset - 1)
-    aloft = aloft.at[2].set(jnp.clip(aloft[2], position[2] + 0.005, 0.45 - centre[2]))
+    aloft = goal + 0.15 * robot.span * spread * (2 * offset - 1)
+    aloft = aloft.at[2].set(jnp.clip(aloft[2], position[2] + 0.005, 0.45 * robot.span - centre[2]))
     position = jnp.where(lifted < 0.5, aloft, position)
     opening = grasp.width / 2 + jnp.where(lifted < 0.5, 0.0005, 0.01 * spread)
     return Start(
         Frame(position + centre, frames.rotate(frames.yaw(heading), TOP_DOWN)),
-        jnp.minimum(opening, robot.hand.finger.travel),
+        jnp.minimum(opening, robot.hand.travel),
         jnp.append(position, rotation),
-        grasp.clear & (grasp.width < 2 * robot.hand.finger.travel),
+        grasp.clear & (grasp.width < 2 * robot.hand.travel),
+    )
+
+
+def _underside(hand: Hand) -> np.ndarray:
+    """Points under the palm and under the fingers at any opening, from between the fingertips."""
+    pad, palm = hand.pad.size, hand.boxes[1].size
+    layers = (
+        (pad[0] / 2 + 0.001, hand.travel + pad[1], hand.tip + 0.0005, 7),
+        (palm[0] / 2 + 0.008, palm[1] / 2, 0.0005 - hand.palm, 11),
+    )
+    return np.float32(
+        [
+            (s * x, y, z)
+            for x, end, z, n in layers
+            for s in (-1, 1)
+            for y in np.linspace(-end, end, n)
+        ]
     )
 
 
 def scattered(robot: Robot, pose: Array, outline: Array, draws: Array, heading: float = 0) -> Start:
     """The gripper low, tilted and turned away from `heading`, beside or just over the object."""
     offset, turn, (spread, opening, height) = 2 * draws[0] - 1, 2 * draws[1] - 1, draws[2]
-    lean = frames.quaternion(turn * jnp.array([0.6, 0.6, 0.0]) * abs(offset[2]))
+    most = 0.6 * (len(robot.arm) > 5)  # Five joints cannot lean every way.
+    lean = frames.quaternion(turn * jnp.array([most, most, 0.0]) * abs(offset[2]))
     rotation = frames.compose(lean, frames.yaw(heading + 1.5 * turn[2]))
-    position = jnp.append(pose[:2] + (0.02 + 0.12 * spread) * offset[:2], 0.0)
+    position = jnp.append(pose[:2] + robot.span * (0.02 + 0.12 * spread) * offset[:2], 0.0)
     tcp = Frame(position, frames.rotate(rotation, TOP_DOWN))
 
     # Raise it clear of the table, and of the object's box.
     corners = frames.rotate(pose[3:], outline)
-    points = tcp.position + tcp.to_world(jnp.asarray(_UNDERSIDE))
+    points = tcp.position + tcp.to_world(jnp.asarray(_underside(robot.hand)))
     low, high = pose[:3] + corners.min(0) - 0.008, pose[:3] + corners.max(0) + 0.008
     over = ((points > low) & (points < high))[:, :2].all(1)
-    lift = (jnp.where(over, high[2], 0.003) - points[:, 2]).max() + 0.1 * height**2
-    opening = jnp.minimum(1.5 * opening, 1.0) * robot.hand.finger.travel
+    lift = (jnp.where(over, high[2], 0.003) - points[:, 2]).max() + 0.1 * robot.span * height**2
+    opening = jnp.minimum(1.5 * opening, 1.0) * robot.hand.travel
     return Start(tcp._replace(position=position.at[2].set(lift)), opening, pose, jnp.array(True))

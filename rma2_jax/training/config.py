@@ -8,6 +8,7 @@ from typing import Any
 
 from rma2_jax.agents.agent import AgentConfig
 from rma2_jax.agents.methods import METHODS
+from rma2_jax.descriptions import reader
 from rma2_jax.envs.config import EnvConfig
 from rma2_jax.errors import InputError
 from rma2_jax.goals.sources import GoalConfig
@@ -125,6 +126,8 @@ def resolve(**given: Any) -> Config:
     task, _, _, defaults, _ = lookup(given.get("task", EnvConfig.task))
     chosen, sets = {**defaults, **given}, task.catalogue
     given["objects"] = chosen["objects"] = sets.canonical(chosen.get("objects", sets.names[0]))
+    if "robot" in given:
+        given["robot"] = reader.canonical(given["robot"])
     recipe = _STOCK_RECIPE if given.get("env_id") else task.recipe(chosen)
     recipe = recipe and _shortened(recipe, defaults.get("steps", 0))
     recipe = _slowed(recipe) if chosen.get("ranges") == "real" else recipe

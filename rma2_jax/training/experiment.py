@@ -14,6 +14,7 @@ from rma2_jax.goals.fixed import Stream
 from rma2_jax.goals.hardware import hardware_ranges
 from rma2_jax.goals.sources import training_source
 from rma2_jax.learning import ppo, regression
+from rma2_jax.robots.robot import Robot
 from rma2_jax.self_play.opponents import Opponents
 from rma2_jax.tasks import TASKS
 from rma2_jax.training import phases
@@ -24,11 +25,11 @@ from rma2_jax.training.data_parallel import DataParallel
 class Experiment:
     """An env, an agent and its learner, from which each seed gets its state and its phases."""
 
-    def __init__(self, config: Config, models: Sequence[Model]) -> None:
+    def __init__(self, config: Config, models: Sequence[Model], robot: Robot | None = None) -> None:
         self._config, vocabulary = config, Vocabulary.of(models)
         self.parallel = DataParallel(config.phases.num_envs)
         hardware = hardware_ranges() if config.goals.ranges == "real" else None
-        self.env = config.env.build(models, vocabulary, config.task, "", hardware)
+        self.env = config.env.build(models, vocabulary, config.task, "", hardware, robot)
         self.agent = agent = agent_for(config.agent, vocabulary, self.env, config.goals.ranges)
         if TASKS[config.env.task].is_own:
             self.env.check(agent.method.actor + agent.method.encoder)

@@ -18,6 +18,7 @@ from rma2_jax.agents.state import TrainState
 from rma2_jax.assets.inventory import Inventory, set_digest
 from rma2_jax.errors import InputError, extra
 from rma2_jax.evaluation import evaluator
+from rma2_jax.robots import DEFAULT_ROBOT
 from rma2_jax.runs import checkpoints, records
 from rma2_jax.runs import workdir as workdirs
 from rma2_jax.runs.schema import Checkpoint, Progress
@@ -71,7 +72,7 @@ def _train(
         digest = set_digest(inventory.models)
         for workdir, stored in resumed.items():
             _check_unchanged(workdir, stored, teacher, digest)
-        experiment = Experiment(config, inventory.models)
+        experiment = Experiment(config, inventory.models, origin.robot if origin else None)
         runs = [_seed_run(experiment, w, configs[w], digest, resumed[w], teacher) for w in configs]
         if np.ptp(experiment.parallel.gather(runs[0].progress.updates)):
             raise InputError("the hosts see different checkpoints; they must share --workdir")
@@ -85,7 +86,7 @@ def _train(
         for workdir, own in configs.items() if writes else ():
             workdirs.write_config(workdir, own.flags)
         if writes and inventory.models:
-            _announce(inventory, experiment.env.names, origin)
+            _announce(inventory, experiment.env.protocol, origin)
         loop.run(list(zip(*(experiment.phases(c.run.seed) for c in configs.values()), strict=True)))
         return {w: _evaluation(w, config, resources) for w in configs} if writes else {}
 
@@ -129,11 +130,11 @@ def _check_unchanged(workdir: Path, stored: Stored, teacher: Stored, digest: str
         raise InputError(f"{workdir} holds a run with another teacher; choose another --workdir")
 
 
-def _announce(inventory: Inventory, names: list[str], origin: Stored) -> None:
+def _announce(inventory: Inventory, protocol: Report, origin: Stored) -> None:
     """Says what is about to be trained on."""
     print(inventory.summary(), file=sys.stderr)
-    if left_out := [model.name for model in inventory.models if model.name not in names]:
-        print(f"left out, since the real hand has no grasp: {', '.join(left_out)}", file=sys.stderr)
+    if fit := evaluator.fit(protocol):
+        print(fit, file=sys.stderr)
     for doubt in inventory.doubts:
         logging.warning("%s", doubt)
     if origin and origin.format_version == 1 and Path(origin.settings["objects"]).is_absolute():
@@ -169,7 +170,10 @@ def _seed_run(
     progress = Progress(steps={"teacher": teacher.progress.steps["teacher"]} if teacher else {})
     marks = digest, lookup(config.env.task).digest, secrets.token_hex(8)
     implied = {name: x for name, x in config.flags.items() if name not in config.given}
-    identity = Checkpoint(config.flags, experiment.agent.vocabulary, progress, {}, *marks, implied)
+    robot = None if config.env.robot == DEFAULT_ROBOT.name else experiment.env.task.robot
+    identity = Checkpoint(
+        config.flags, experiment.agent.vocabulary, progress, {}, *marks, implied, robot=robot
+    )
     return SeedRun(workdir, _first_state(experiment, config, teacher), progress, identity)
 
 

@@ -116,13 +116,22 @@ class Painter:
         return np.concatenate([self._compiled_frames(chunk) for chunk in chunks])[: len(joints)]
 
     def paint(
-        self, episode: Episode, states: RawState, size: Size, around: RawState | None = None
+        self,
+        episode: Episode,
+        states: RawState,
+        size: Size,
+        around: RawState | None = None,
+        whole: bool = False,
     ) -> Iterator[Image.Image]:
-        """A picture of each of `states` [T, ...]. In view are start, goal and `around`."""
+        """A picture of each of `states` [T, ...]. In view are start, goal and `around`.
+
+        With `whole`, so is the arm.
+        """
         started, markers = episode.bodies, jax.device_get(self._markers(episode))
         ghosts = list(parts.goal(self._models, started, *markers))
         joints = np.vstack([episode.joints, *([around.joints] if around else [])])
-        tcps = self._frames(joints)[:, -1, 0]
+        places = self._frames(joints)[:, :, 0]
+        tcps = np.vstack([*places, self._robot.base_position]) if whole else places[:, -1]
         resting = parts.bodies(self._models, started, started.pose)
         points = [tcps, *(part.triangles[:, 0] for part in (*ghosts, *resting))]
         camera = _Camera(np.vstack(points), (_OVERSAMPLING * size[0], _OVERSAMPLING * size[1]))
@@ -137,7 +146,7 @@ class Painter:
         rows = zip(self._frames(states.joints), states.joints, states.body_poses, strict=True)
         for frames, joints, poses in rows:
             shown = [
-                *parts.robot(self._robot, frames[:-1], frames[-1], joints[-2:]),
+                *parts.robot(self._robot, frames[:-1], joints[-2:]),
                 *parts.bodies(self._models, started, poses),
             ]
             solids = [part.triangles for part in shown]

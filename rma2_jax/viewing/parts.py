@@ -1,8 +1,7 @@
 """What there is to draw: the robot's parts, the bodies and the goal, as triangles in the world."""
 
 import functools
-import itertools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +11,8 @@ from scipy.spatial.transform import Rotation
 from rma2_jax.assets.generated import shapes
 from rma2_jax.assets.mechanism import MechanismModel
 from rma2_jax.assets.model import Geometry
-from rma2_jax.robots.robot import Box, Robot
+from rma2_jax.robots.parts import Box, Mount, Surface, moved, packed, unpacked
+from rma2_jax.robots.robot import Robot
 from rma2_jax.scene.episode import ABSENT, Bodies
 
 _WHITE, _DARK, _FIXED = (236, 236, 232), (62, 66, 74), (150, 158, 170)
@@ -51,37 +51,49 @@ def _drum(radius: float, low: float, high: float) -> np.ndarray:
     return _hull(shapes.lathe((radius, low), (radius, high), sides=24))
 
 
-def _box(box: Box) -> np.ndarray:
-    return _hull(Rotation.from_rotvec([box.roll, 0, 0]).apply(shapes.box(box.size)) + box.centre)
+def _boxes(boxes: Iterable[Box]) -> np.ndarray:
+    return np.vstack([_hull(box.corners) for box in boxes])
 
 
 @functools.cache
-def _robot(robot: Robot) -> tuple[Part, list[list[Part]], Part, Part]:
-    """The base, each link's parts, the hand and the left finger. The arm's looks are made up."""
-    links, ball = [], _sphere(90)
-    for link, after in itertools.pairwise(robot.arm):
-        radius = link.radius
-        parts = [Part(_drum(radius + 0.004, -0.062, 0.062), _DARK)] * bool(link.twist)
-        if any(after.origin):
-            parts.append(Part(_hull(radius * ball, (radius - 0.004) * ball + after.origin), _WHITE))
-        links.append(parts)
-    links.append([Part(_drum(robot.arm[-1].radius, -0.045, robot.hand.offset), _WHITE)])
-    base = Part(_drum(robot.arm[0].radius, 0, robot.arm[0].origin[2]) + robot.base_position, _WHITE)
-    hand = Part(np.vstack([_box(box) for box in robot.hand.boxes[1:]]), _WHITE)
-    return base, links, hand, Part(np.vstack([_box(box) for box in robot.hand.finger.boxes]), _DARK)
+def _made_up(robot: Robot) -> list[Surface]:
+    """Looks for a robot that has no meshes."""
+    arm, hand, ball = robot.arm, robot.hand, _sphere(90)
+    radii, last = np.linspace(0.06, 0.042, len(arm)), len(arm)
+    shown = [(0, _drum(radii[0], 0, arm[0].mount.origin[2]), _WHITE)]
+    for i, (radius, link, after) in enumerate(zip(radii, arm, arm[1:], strict=False), 1):
+        if link.mount.axes[2][2] != 1:
+            shown.append((i, _drum(radius + 0.004, -0.062, 0.062), _DARK))
+        if any(end := after.mount.origin):
+            shown.append((i, _hull(radius * ball, (radius - 0.004) * ball + end), _WHITE))
+    shown.append((last, _drum(radii[-1], -0.045, hand.mount.origin[2]), _WHITE))
+    shown.append((last, moved(hand.mount.matrix, _boxes(hand.boxes[1:])), _WHITE))
+    surfaces = [Surface(link, packed(triangles), colour) for link, triangles, colour in shown]
+    for side, finger in enumerate(hand.fingers):
+        ends = (hand.mount.matrix @ hand.finger_pose(side, x) for x in (0, hand.travel))
+        mounts = tuple(map(Mount.of, ends))
+        surfaces.append(Surface(last, packed(_boxes(finger.boxes)), _DARK, mounts, side))
+    return surfaces
 
 
-def robot(robot: Robot, links: np.ndarray, tcp: np.ndarray, fingers: np.ndarray) -> Iterator[Part]:
-    """`links` [N, 4, 3] and `tcp` [4, 3] are each a position and three axes."""
-    base, arm, hand, finger = _robot(robot)
-    yield base
-    for parts, frame in zip(arm, links, strict=True):
-        yield from (part.moved(frame[0], frame[1:]) for part in parts)
-    origin, (_, y, z) = tcp[0] - robot.hand.tcp_offset * tcp[3], tcp[1:]
-    yield hand.moved(origin, tcp[1:])
-    for side, opening in zip((1, -1), fingers, strict=True):
-        place = origin + robot.hand.finger.offset * z + side * opening * y
-        yield finger.moved(place, tcp[1:] * [[side], [side], [1]])
+def robot(robot: Robot, links: np.ndarray, fingers: np.ndarray, first: int = 0) -> Iterator[Part]:
+    """`links` [N, 4, 3] are each a position and three axes, and `fingers` the two openings.
+
+    Links before the `first` are left out. The base is 0.
+    """
+    frames = [np.vstack([robot.base_position, np.eye(3)]), *links]
+    shares = np.clip(fingers / robot.hand.travel, 0, 1)
+    surfaces = robot.source.surfaces if robot.source else _made_up(robot)
+    for surface in (surface for surface in surfaces if surface.link >= first):
+        mounts, frame = (
+            np.array([(m.origin, *m.axes) for m in surface.mounts]),
+            frames[surface.link],
+        )
+        place = shares[surface.finger] * (len(mounts) - 1)
+        mount = np.tensordot(np.maximum(1 - abs(np.arange(len(mounts)) - place), 0), mounts, 1)
+        origin, *axes = mount @ frame[1:]
+        part = Part(unpacked(surface.corners).reshape(-1, 3, 3), surface.colour)
+        yield part.moved(frame[0] + origin, np.array(axes))
 
 
 @functools.cache

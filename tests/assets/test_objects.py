@@ -49,7 +49,7 @@ def prepared(*pieces):
 
 
 def grasps_of(*models):
-    return load_grasps(models, PANDA.hand)
+    return load_grasps(models, PANDA)
 
 
 def grasps_of_box(size):

@@ -21,8 +21,11 @@ OTHER = dataclasses.replace(
     PANDA,
     joint_names=PANDA.joint_names[1:],
     base_position=(-0.6, 0.05, 0.117),
-    arm=(PANDA.arm[1]._replace(origin=(0, 0, 0.333)), *PANDA.arm[2:]),
-    hand=PANDA.hand._replace(offset=0.127, finger=PANDA.hand.finger._replace(travel=0.015)),
+    arm=(
+        PANDA.arm[1]._replace(mount=PANDA.arm[1].mount._replace(origin=(0, 0, 0.333))),
+        *PANDA.arm[2:],
+    ),
+    hand=PANDA.hand._replace(mount=PANDA.hand.mount._replace(origin=(0, 0, 0.127)), travel=0.015),
     camera=PANDA.camera._replace(pixels=16),
     homes=Homes(*(home[1:] for home in PANDA.homes)),
 )
@@ -66,5 +69,5 @@ def test_the_simulated_robot_is_where_its_kinematics_say():
 
 
 def test_grasps_are_found_for_each_hand(cube):
-    (wide,), (narrow,) = (load_grasps(cube, robot.hand) for robot in (PANDA, OTHER))
+    (wide,), (narrow,) = (load_grasps(cube, robot) for robot in (PANDA, OTHER))
     assert wide.clear[:, 0].all() and narrow.clear[0, 0] and not narrow.clear[-1].any()

@@ -104,7 +104,7 @@ def test_the_stored_form_is_the_documented_one(tiny_run):
     about = json.loads((tiny_run / "checkpoints/4/_CHECKPOINT_METADATA").read_text())[
         "custom_metadata"
     ]
-    assert about["format_version"] == 5 and about["settings"]["hidden"] == [128, 128]
+    assert about["format_version"] == 6 and about["settings"]["hidden"] == [128, 128]
     assert set(about["progress"]) == {"updates", "steps", "episodes", "sources", "wall_time"}
     assert set(about["vocabulary"]) == {"categories", "instances"}
     words = {word for name in checkpoints.require(tiny_run).arrays for word in name.split("-")}

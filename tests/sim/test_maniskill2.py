@@ -60,14 +60,14 @@ def test_joints_and_inertias_match_the_urdf(urdf):
     for number, link in enumerate(PANDA.arm, 1):
         joint = urdf.find(f"joint[@name='panda_joint{number}']")
         assert numbers(joint.find("origin"), "xyz", "rpy") == [
-            *link.origin,
-            link.twist * np.pi / 2,
+            *link.mount.origin,
+            link.mount.axes[1][2] * np.pi / 2,
             0,
             0,
         ]
         assert numbers(joint.find("limit"), "lower", "upper") == list(link.limits)
     inertials = {f"link{number}": link.inertial for number, link in enumerate(PANDA.arm, 1)}
-    inertials |= {"hand": PANDA.hand.inertial, "leftfinger": PANDA.hand.finger.inertial}
+    inertials |= {"hand": PANDA.hand.inertial, "leftfinger": PANDA.hand.fingers[0].inertial}
     for name, ours in inertials.items():
         theirs = urdf.find(f"link[@name='panda_{name}']/inertial")
         tensor = numbers(theirs.find("inertia"), "ixx", "iyy", "izz", "ixy", "ixz", "iyz")
@@ -89,7 +89,7 @@ def test_finger_boxes_match_the_urdf(urdf):
         for c in urdf.findall("link[@name='panda_leftfinger']/collision")
     ]
     np.testing.assert_allclose(
-        sorted(theirs), sorted(np.hstack(b).tolist() for b in PANDA.hand.finger.boxes)
+        sorted(theirs), sorted(np.hstack(b).tolist() for b in PANDA.hand.fingers[0].boxes)
     )
 
 

@@ -9,7 +9,6 @@ from sapien import Pose, physx
 from scipy.integrate import solve_ivp
 from scipy.spatial.transform import Rotation
 
-from rma2_jax.assets.generated.shapes import box as box_corners
 from rma2_jax.assets.object_sets import RIGID
 from rma2_jax.robots.panda import PANDA
 from rma2_jax.sim.bodies import Blueprint, Placement
@@ -118,9 +117,9 @@ def test_nothing_survives_a_reset(cube, solver):
 
 
 def test_the_finger_box_that_is_not_built_lies_inside_the_palm():
-    box = PANDA.hand.finger.boxes[-1]
-    for opening in (0, PANDA.hand.finger.travel):
-        corners = box_corners(box.size, np.add(box.centre, [0, opening, PANDA.hand.finger.offset]))
+    box = PANDA.hand.fingers[0].boxes[-1]
+    for opening in (0, PANDA.hand.travel):
+        corners = PANDA.hand.carried(0, box.corners, np.float64(opening))
         assert (
             box.roll == 0
             and (abs(corners - PANDA.hand.boxes[1].centre) * 2 < PANDA.hand.boxes[1].size).all()

@@ -74,11 +74,14 @@ def _origin(element: Element) -> np.ndarray:
     return frame
 
 
-def _locate(name: str, urdf: Path) -> Path:
-    """A package's root is not known, so its paths are tried from the folders above the file."""
+def locate(name: str, urdf: Path, levels: int = 2) -> Path:
+    """A package's root is not known, so its paths are tried from the folders above the file.
+
+    The search goes `levels` folders up, and drops fewer than so many from the start of the path.
+    """
     path = Path(name.replace("\\", "/").split("://")[-1])
     tails = [Path(*path.parts[i:]) for i in range(len(path.parts))]
-    above = (a / b for a, b in itertools.product(urdf.parents[:3], tails[:2]))
+    above = (a / b for a, b in itertools.product(urdf.parents[: levels + 1], tails[:levels]))
     tried = [urdf.parent / path, *above]
     tried += [urdf.parent / tail for tail in tails] * path.is_absolute()
     return next((candidate for candidate in tried if candidate.exists()), tried[0])
@@ -87,7 +90,7 @@ def _locate(name: str, urdf: Path) -> Path:
 def mesh_files(links: list[Link], urdf: Path) -> list[Path]:
     """Every file that the links name."""
     meshes = (mesh for link in links for mesh in link.element.iter("mesh"))
-    return [_locate(mesh.attrib["filename"], urdf) for mesh in meshes]
+    return [locate(mesh.attrib["filename"], urdf) for mesh in meshes]
 
 
 def _primitive(shape: Element) -> np.ndarray:
@@ -123,7 +126,7 @@ def _solid(links: list[Link], kinds: tuple[str, str], urdf: Path) -> Source:
                 raise ValueError(f"{geometry.get('filename')} is none of {kinds_read}")
             one_scale = len(geometry.get("scale", "").split()) == 1
             scale = numbers(geometry, "scale", "1" if one_scale else "1 1 1") * np.ones(3)
-            files.append(_locate(geometry.attrib["filename"], urdf))
+            files.append(locate(geometry.attrib["filename"], urdf))
             # A URDF places a file's own coordinates, whichever way its format calls up.
             undo = gltf.Y_UP_TO_Z_UP.T if files[-1].suffix.lower() in gltf.SUFFIXES else np.eye(4)
             frames.append(frame @ np.diag([*scale, 1]) @ undo)

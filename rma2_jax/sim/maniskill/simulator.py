@@ -110,7 +110,8 @@ class StockSimulator(Pool):
             from rma2_jax.sim.camera import WristCamera
 
         robot, state, images = DEFAULT_ROBOT, unpack_state(packed), []  # It is ManiSkill2's too.
-        render, mount = WristCamera(robot, robot.camera).render, Pose(robot.camera_in_tcp)
+        in_tcp = np.subtract(robot.camera.position, (0, 0, robot.hand.tcp_offset))
+        render, mount = WristCamera(robot, robot.camera).render, Pose(in_tcp)
         rows = zip(tcps, state.joints, state.body_poses, models, strict=True)
         for tcp, joints, (body,), i in rows:
             solid = self._models[i].geometry, np.ones(3, np.float32), Pose(body[:3], body[3:])

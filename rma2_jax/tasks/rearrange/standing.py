@@ -4,10 +4,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from scipy.spatial.transform import Rotation
 
-from rma2_jax.assets.generated import shapes
-from rma2_jax.robots.robot import Box, Robot
+from rma2_jax.robots.robot import Robot
 from rma2_jax.scene.episode import RawState
 from rma2_jax.tasks import controller, frames, gripper
 from rma2_jax.tasks.rearrange.placement import POSITION_TOLERANCE
@@ -29,11 +27,6 @@ def stands(poses: Array, outlines: Array, present: Array) -> Array:
     return present & (drops(poses, outlines, present)[1] <= POSITION_TOLERANCE)
 
 
-def _corners(boxes: tuple[Box, ...], height: float) -> np.ndarray:
-    turned = [Rotation.from_euler("x", box.roll).apply(shapes.box(box.size)) for box in boxes]
-    return np.add(turned, [[box.centre] for box in boxes]) + np.array([0, 0, height])
-
-
 def touched(state: RawState, outlines: Array, robot: Robot) -> Array:
     """Whether each object's hull is within a millimetre of one of the gripper's boxes.
 
@@ -41,10 +34,12 @@ def touched(state: RawState, outlines: Array, robot: Robot) -> Array:
     and for other shapes it errs toward touching.
     """
     tcp, hand = controller.tcp_frame(state.joints, robot), robot.hand
-    finger = _corners(hand.finger.boxes, hand.finger.offset - hand.tcp_offset)
-    left, right = (finger + opening * jnp.eye(3)[1] for opening in state.joints[-2:])
-    palm = _corners(hand.boxes, -hand.tcp_offset)
-    boxes = jnp.concatenate([palm, left, right * jnp.array([-1, -1, 1])])
+    fingers = [
+        hand.carried(side, np.array([box.corners for box in finger.boxes]), state.joints[side - 2])
+        for side, finger in enumerate(hand.fingers)
+    ]
+    palm = np.array([box.corners for box in hand.boxes])
+    boxes = jnp.concatenate([palm, *fingers]) - jnp.array([0, 0, hand.tcp_offset])
 
     def is_near(pose: Array, outline: Array) -> Array:
         own = tcp.to_local(frames.rotate(pose[3:], jnp.eye(3)))

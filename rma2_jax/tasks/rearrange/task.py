@@ -22,7 +22,7 @@ from rma2_jax.tasks.base import Area, Assistance, Markers, Observation, Physics,
 from rma2_jax.tasks.rearrange import features, layouts, placement, standing
 
 SUCCESS_REWARD = 5.0
-_CENTRE, _HEIGHT = (-0.05, 0.0), 0.3
+_AHEAD, _HEIGHT = -0.05, 0.3
 _MAX_DEPTH = 0.4  # along x. The arm reaches no further with the gripper pointing down.
 _FAR = 10.0
 _MOST_LEAN = 0.6
@@ -95,12 +95,12 @@ class Goal(NamedTuple):
     lets_go: Array  # The gripper must leave those objects, and they must stay.
 
 
-def _area(side: float, models: Sequence[ObjectModel], count: int) -> Area:
+def _area(side: float, models: Sequence[ObjectModel], count: int, size: float, span: float) -> Area:
     """A square of that side, or as much more as the objects need to lie apart."""
     width = np.mean([2 * np.linalg.norm(m.geometry.outline[:, :2], axis=1).max() for m in models])
-    surface = max(side**2, 1.5 * count * (float(width) + 0.02) ** 2)
-    depth = min(math.sqrt(surface), _MAX_DEPTH)
-    return Area(_CENTRE, (depth / 2, surface / depth / 2), _HEIGHT)
+    surface = max((span * side) ** 2, 1.5 * count * (size * float(width) + 0.02) ** 2)
+    depth = min(math.sqrt(surface), span * _MAX_DEPTH)
+    return Area((span * _AHEAD, 0.0), (depth / 2, surface / depth / 2), span * _HEIGHT)
 
 
 class Rearrange(base.Playable):
@@ -139,7 +139,7 @@ class Rearrange(base.Playable):
             pieces = arrangements.pieces_of(self._holdout, self.num_objects)
             self._arrangement = layouts.arranged(pieces, models)
             side = max(side, 2 * float(abs(self._arrangement.poses[:, :2]).max()) + 0.08)
-        self.area = _area(side, models, self.num_objects)
+        self.area = _area(side, models, self.num_objects, self.size, self.robot.span)
 
     @classmethod
     def recipe(cls, chosen: Flags) -> dict[str, Any]:
@@ -230,18 +230,18 @@ class Rearrange(base.Playable):
         position = jnp.where(
             kind < assist.share,
             jnp.append(poses[0, :2] + 0.05 * spread, top + 0.015 + 0.04 * rise),
-            jnp.append(anywhere, top + 0.08 + 0.12 * rise),
+            jnp.append(anywhere, top + self.robot.span * (0.08 + 0.12 * rise)),
         )
         robot, tcp = self.robot, controller.level_frame(position, turn - 0.2, 0.0)
-        above = starts.Start(tcp, jnp.float32(robot.hand.finger.travel), poses[0], jnp.array(True))
+        above = starts.Start(tcp, jnp.float32(robot.hand.travel), poses[0], jnp.array(True))
 
         # An object in the air is clear of the others, and as often as not over the second.
         down = objects.extents(objects.resting.at[0].set(first.rest_quaternions[0]))[1][0]
         second = jnp.roll(poses, -1, 0)[0, :2] + 0.03 * spread
         has_others = objects.present.sum() > 1
         place = jnp.where(has_others & (beside < 0.5), second, anywhere)
-        aloft = jnp.append(place, down + has_others * top + 0.005 + 0.2 * rise**2)
-        grasps, resting = starts.grasps_at(first.grasps, scale), first.rest_quaternions[0]
+        aloft = jnp.append(place, down + has_others * top + 0.005 + 0.2 * robot.span * rise**2)
+        grasps, resting = starts.grasps_at(robot, first.grasps, scale), first.rest_quaternions[0]
         on_table = poses[0, :3].at[2].set(down)
         held = starts.held(robot, on_table, resting, grasps, aloft, draws.at[1].set(0.5))
         pitch = turns * _MOST_LEAN * (2 * lean - 1)

@@ -1,0 +1,1 @@
+"""Works out a robot from its URDF."""
