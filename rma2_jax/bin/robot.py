@@ -39,9 +39,7 @@ def main() -> None:
             with workdir.replacing(output) as partial:
                 diagram.draw(env.task, episode, state).savefig(partial)
         held = f"the scripted grasp held the cube in {tries.held.sum()} of {len(tries.held)} tries"
-        advice = (
-            ", so training is unlikely to work. Check the lines above, and the picture of --out"
-        )
+        advice = ", so training may not work. Check the lines above, and the picture of --out"
         return held + advice * bool(tries.held.mean() < 0.5)
 
     command.run(job)

@@ -33,7 +33,7 @@ def _act(env: Env, episode: Episode, packed: Array, age: Array) -> Any:
     side = sides[abs(sides[:, 2]).argmin()]
     yaw = (jnp.arctan2(side[1], side[0]) + jnp.pi / 4) % (jnp.pi / 2) - jnp.pi / 4
     rise = jnp.select([age < _DESCEND, age < _LIFT], [3 * start[2], 0.0], span * _HEIGHT)
-    place = start[:3].at[2].set(jnp.maximum(start[2], task.robot.hand.tip + 0.002) + rise)
+    place = start[:3].at[2].set(jnp.maximum(start[2] / 2, task.robot.hand.tip + 0.002) + rise)
     place = jnp.where((age >= _CLOSE) & (age < _LIFT), tcp.position, place)
     turn = jnp.cross(tcp.axes, frames.rotate(frames.yaw(yaw), starts.TOP_DOWN)).sum(0) / 2
     move = tcp.to_local(place - tcp.position) / (span * controller.MAX_TRANSLATION)

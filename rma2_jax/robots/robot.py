@@ -116,6 +116,11 @@ class Robot:
         return len(self.arm) + 2
 
     @property
+    def must_tilt(self) -> bool:
+        """With no joint to spare, an arm cannot keep its hand pointing down at every goal."""
+        return len(self.arm) < 7
+
+    @property
     def gearing(self) -> np.ndarray:
         """How far each of the gripper's named joints moves for a metre of opening."""
         return np.diff(self.strokes)[:, 0] / self.hand.travel

@@ -69,6 +69,12 @@ def from_pose(pose: Array) -> Frame:
     return Frame(pose[:3], rotate(pose[3:], jnp.eye(3)))
 
 
+def between(one: Frame, other: Frame) -> Array:
+    """The quaternion that turns one frame's axes into another's, by well under half a turn."""
+    scaled = jnp.append(1 + (one.axes * other.axes).sum(), jnp.cross(one.axes, other.axes).sum(0))
+    return scaled / jnp.linalg.norm(scaled)
+
+
 def yaw(angle: Array) -> Array:
     """The quaternion of a turn about z."""
     return jnp.array([jnp.cos(angle / 2), 0.0, 0.0, jnp.sin(angle / 2)])

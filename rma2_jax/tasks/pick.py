@@ -188,7 +188,7 @@ class Pick(base.Playable):
         """The object's shape, orientation and physics are hidden."""
         tcp, pose, goal = self.tcp(state), state.body_poses[0], episode.goal
         aim, grasping = _aim(tcp, pose, goal.grasps), gripper.is_grasping(state, 72)
-        to_goal = frames.norm(goal.position - pose[:3])
+        to_goal = frames.norm(goal.position - pose[:3]) / self.robot.span
         progress = [
             *(falloff(10 * aim.distance), aim.angle, falloff(jnp.array([3, 10, 25]) * to_goal)),
             *(self.success(episode, state), jnp.log(goal.mass)),
@@ -230,13 +230,14 @@ class Pick(base.Playable):
 
     def _shaped_terms(self, goal: Goal, state: RawState, tcp: Frame) -> dict[str, Array]:
         aim = _aim(tcp, state.body_poses[0], goal.grasps)
-        to_goal = frames.norm(goal.position - state.body_poses[0, :3])
-        held = gripper.is_grasping(state, 72) * falloff(10 * aim.distance)
+        to_goal = frames.norm(goal.position - state.body_poses[0, :3]) / self.robot.span
+        to_grasp, excused = aim.distance / self.size, 1.0 if self.robot.must_tilt else 0.7
+        held = gripper.is_grasping(state, 72) * falloff(10 * to_grasp)
         still = falloff(jnp.linalg.norm(state.joint_velocities[:-2]))
         terms = {
-            "reach": falloff(5 * aim.distance) + falloff(30 * aim.distance) / 2,
+            "reach": falloff(5 * to_grasp) + falloff(30 * to_grasp) / 2,
             "align": (1 - aim.angle / (jnp.pi / 2) + falloff(3 * aim.angle)) / 2,
-            "tilt": -1.5 * jnp.linalg.norm(tcp.axes[2, :2]) * (1 - 0.7 * held),
+            "tilt": -1.5 * jnp.linalg.norm(tcp.axes[2, :2]) * (1 - excused * held),
             "grasp": held / 2,
             "carry": held * (2 * falloff(3 * to_goal) + falloff(10 * to_goal)),
             "settle": held * falloff(25 * to_goal) * (1 + still),

@@ -31,6 +31,7 @@ class Start(NamedTuple):
     opening: Array
     pose: Array  # [7] of the object
     usable: Array
+    aloft: Any = False  # The object is in the air, and so may go wherever the hand does.
 
 
 class Shape(NamedTuple):
@@ -59,8 +60,14 @@ def begin(
     arm = jnp.array(home) + 0.02 * jax.random.normal(key, (len(home),))
     target = controller.beside(start.tcp, -robot.hand.drift * start.opening)
     moved = controller.inverse_kinematics(arm, target, 8, robot)
-    gaps = frames.norm(jnp.vstack(controller.tcp_frame(moved, robot)) - jnp.vstack(target))
+    gaps = frames.norm(jnp.vstack(tcp := controller.tcp_frame(moved, robot)) - jnp.vstack(target))
     reached = (gaps[0] < 0.001) & (gaps[1:] < _ASKEW).all()
+    if robot.must_tilt:
+        position = tcp.position + tcp.to_world(target.to_local(start.pose[:3] - target.position))
+        carried = jnp.append(position, frames.compose(frames.between(target, tcp), start.pose[3:]))
+        follows = start.aloft & ~reached & (gaps[1:] < 1).all() & (position[2] > start.pose[2] / 2)
+        start = start._replace(pose=jnp.where(follows, carried, start.pose))
+        reached |= follows
     usual, special = [arm, opened * robot.hand.travel, pose], [moved, *start[1:3]]
     arm, fingers, pose = choose(wanted & start.usable & reached, special, cast(Any, usual))
     return jnp.append(arm, jnp.full(2, fingers)), pose
@@ -81,7 +88,7 @@ def held(
     axis, heading = frames.rotate(resting, grasp.axis), 2.4 * (turn - 0.5)
     facing = heading + jnp.where(flipped < 0.5, jnp.pi, -jnp.pi) / 2 - jnp.arctan2(axis[1], axis[0])
     rotation = frames.compose(frames.yaw(facing), resting)
-    centre = frames.rotate(rotation, grasp.centre)
+    centre, resting_height = frames.rotate(rotation, grasp.centre), position[2]
 
     aloft = goal + 0.15 * robot.span * spread * (2 * offset - 1)
     aloft = aloft.at[2].set(jnp.clip(aloft[2], position[2] + 0.005, 0.45 * robot.span - centre[2]))
@@ -92,6 +99,7 @@ def held(
         jnp.minimum(opening, robot.hand.travel),
         jnp.append(position, rotation),
         grasp.clear & (grasp.width < 2 * robot.hand.travel),
+        (lifted < 0.5) & (aloft[2] > 2 * resting_height),
     )
 
 

@@ -129,6 +129,8 @@ def resolve(**given: Any) -> Config:
     if "robot" in given:
         given["robot"] = reader.canonical(given["robot"])
     recipe = _STOCK_RECIPE if given.get("env_id") else task.recipe(chosen)
+    if given.get("robot", EnvConfig.robot) != EnvConfig.robot and recipe.get("solver") == "coarse":
+        recipe = recipe | {"solver": "fast"}  # On the coarse one, a jaw drops what it lifts.
     recipe = recipe and _shortened(recipe, defaults.get("steps", 0))
     recipe = _slowed(recipe) if chosen.get("ranges") == "real" else recipe
     if (method := METHODS.get(chosen.get("method", ""))) and method.adr:
