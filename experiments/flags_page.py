@@ -40,7 +40,7 @@ keeps its size, and raises `--checkpoint_steps` to 500 for each environment. In 
 caps `--alice_steps` at 40 and, without `--init`, sets `--count_steps` to half the run.
 `--method=adr` sets `--focus` to 0. `--ranges=real` doubles `--episode_steps` and each phase's
 steps, takes the square root of `--discount`, and sets `--adapter_feedback`.
-[A GPU](scaling.md) changes some too.
+`--robot` turns the solver `coarse` into `fast`. [A GPU](scaling.md) changes some too.
 """
 
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
+import yourdfpy
 from scipy.spatial.transform import Rotation
 
 from rma2_jax.descriptions import solids
@@ -16,6 +17,7 @@ ARM_JOINTS = range(5, 8)
 _LEVEL = 0.015  # Fingers reach equally far, to within this.
 _TIP, _PAD = 0.005, 0.0185  # the ends of a finger by which it is tracked, and with which it holds
 _LEAST_STROKE, _MOST_SWING = 0.01, 3.3  # A joint that turns further is a wrist, and not a jaw.
+_SLIDE, _SWING = 0.05, 0.8  # each way from zero, for a finger with no range
 _MOST_WEDGE = np.pi / 4  # Pads at a wider angle would squeeze an object out.
 _STEPS = np.linspace(0, 1, 21)
 _STROKE = "shut = { JOINT = VALUE } and open = { JOINT = VALUE }"
@@ -71,23 +73,48 @@ def _hand(tree: Tree, given: Overrides) -> str:
     return found[0]
 
 
+def _link_up(tree: Tree, hand: str) -> None:
+    """A URDF cannot close a loop, and some leave a linkage's joints free, with no `<mimic>`.
+
+    Two free hinges in a row are taken for a parallelogram, which keeps its pad's direction.
+    """
+    for body in tree.below(hand):
+        *_, first, second = map(tree.joints.__getitem__, tree.chain(body))
+        turn = np.dot(*(tree.rest[j.child][:3, :3] @ j.axis for j in (first, second)))
+        are_hinges = "prismatic" not in (first.type, second.type) and abs(turn) > 0.99
+        if are_hinges and first.child != hand and not (first.mimic or second.mimic):
+            second.mimic = yourdfpy.Mimic(first.name, -float(np.sign(turn)), 0.0)
+            tree.note(
+                "a linkage is taken to keep its pad parallel, with no <mimic>, at", second.name
+            )
+
+
+def _stroke(tree: Tree, joint: Any) -> tuple[float, float] | None:
+    """A joint's range, if it could be a finger's. With none that is believable, a guess."""
+    if (ends := tree.limits(joint)) and ends[1] - ends[0] < _MOST_SWING:
+        return ends
+    if joint.type == "prismatic":
+        return -_SLIDE, _SLIDE
+    # A jaw lies to one side of its axis, and a flange all around it.
+    offsets = np.cross(tree.solid(joint.child), joint.axis)
+    if offsets.size and np.linalg.norm(solids.middle(offsets)) > np.ptp(offsets, (0, 1)).max() / 5:
+        return -_SWING, _SWING
+    return None
+
+
 def _ranges(tree: Tree, hand: str, given: Overrides) -> tuple[Values, Values]:
     """Both ends of each joint that may drive the gripper."""
-    own = [tree.joints[body] for body in tree.below(hand)]
-    own = [joint for joint in own if not joint.mimic]
+    own = [joint for body in tree.below(hand) if not (joint := tree.joints[body]).mimic]
     if given.shut and given.open:
         if unknown := given.shut.keys() - {joint.name for joint in own}:
             names = ", ".join(joint.name for joint in own) or "none"
             raise InputError(f"{min(unknown)} is not a free joint of the hand; those are: {names}")
         return given.shut, given.open
-    ends = {j.name: x for j in own if (x := tree.limits(j)) and x[1] - x[0] < _MOST_SWING}
-    if not ends:
-        arm = ", ".join(
-            tree.joints[body].name for body in tree.chain(tree.below(hand)[0] if own else hand)
-        )
+    if not (ends := {joint.name: x for joint in own if (x := _stroke(tree, joint))}):
+        names = ", ".join(tree.joints[body].name for body in tree.chain(hand) + tree.below(hand))
         raise InputError(
-            f"{tree.path} has no gripper: it has the joints {arm}, and none of them has the range "
-            f"of a finger. Add a gripper to it, or if it has one, give a TOML file with urdf = "
+            f"{tree.path} has no gripper: it has the joints {names}, and none of them moves a "
+            "finger. Add a gripper to it, or if it has one, give a TOML file with urdf = "
             f'"{tree.path.name}", {_STROKE}'
         )
     return {name: x[0] for name, x in ends.items()}, {name: x[1] for name, x in ends.items()}
@@ -134,6 +161,7 @@ def _fingers(tree: Tree, hand: str, heights: dict[str, float], given: Overrides)
 def find(tree: Tree, given: Overrides) -> Mechanism:
     """It goes by the shapes and how they move, and never by names."""
     hand = _hand(tree, given)
+    _link_up(tree, hand)
     lower, upper = _ranges(tree, hand, given)
 
     def poses(values: Values) -> Poses:
@@ -168,7 +196,10 @@ def find(tree: Tree, given: Overrides) -> Mechanism:
     effects = {n: x for n, x in effects.items() if np.linalg.norm(x) > 0.001}
     if not 1 <= len(effects) <= 1 + (hand not in fingers):
         found = f"{' and '.join(fingers)} are moved by {', '.join(effects) or 'no joint'}"
-        raise _unsettled(tree, found, _STROKE)
+        raise _unsettled(tree, found, f"{_STROKE}, for one joint or for one on each finger")
+    for name in effects:
+        if not given.shut and tree.limits(tree.named[name]) != (lower[name], upper[name]):
+            tree.note("the range is missing or absurd, and is guessed, for", name)
     y = _unit(max(effects.values(), key=np.linalg.norm))
     y *= np.sign(y @ apart(centre))
     order = sorted(effects, key=lambda name: tree.named[name].child not in tree.chain(fingers[0]))

@@ -15,7 +15,8 @@ import rma2_jax
 import rma2_jax.gym
 from rma2_jax.bin import export, train
 from rma2_jax.bin import robot as robot_binary
-from rma2_jax.descriptions import reader
+from rma2_jax.descriptions import gripper, mechanism, reader
+from rma2_jax.descriptions.overrides import Overrides
 from rma2_jax.descriptions.tree import Tree
 from rma2_jax.errors import InputError
 from rma2_jax.robots.panda import PANDA
@@ -46,7 +47,8 @@ URDF = f"""<?xml version="1.0"?>
 <robot name="toy"><link name="world"/>
 {link("foot", BOX.format(0.1), "0 0 0.05")}{joint("world", "foot", "fixed", "1 2 0.7")}
 {link("a", BOX.format(0.05))}{joint("foot", "a", "continuous", "0 0 0.1")}
-{link("b", BOX.format(0.3), "0 0 0.15", HEAVY)}{joint("a", "b", "revolute", "0 0 0.05", "0 2 0", BEND)}
+{link("b", BOX.format(0.3), "0 0 0.15", HEAVY)}
+{joint("a", "b", "revolute", "0 0 0.05", "0 2 0", BEND)}
 {link("c", BOX.format(0.3), "0 0 0.15")}{joint("b", "c", "revolute", "0 0 0.3", "0 1 0", BEND)}
 {link("d", BOX.format(0.05))}{joint("c", "d", "revolute", "0 0 0.3", "0 1 0", BEND)}
 {link("palm", '<mesh filename="../meshes/palm.stl" scale="0.001 0.001 0.001"/>')}
@@ -112,6 +114,39 @@ def test_a_toml_file_overrides_what_is_found(toy):
     assert (robot.base_position[0], robot.span, robot.size) == (-0.3, 0.5, 0.4)
     # Moving both fingers takes twice the stiffness of one.
     np.testing.assert_allclose(robot.named_drives(robot.real_drives)[-1], [2000, 100, 35])
+
+
+def hinged(name, parent, origin, side, limit):
+    shape = link(name, '<box size="0.02 0.01 0.04"/>', f"0 {0.005 * side} 0.02")
+    return shape + joint(parent, name, "revolute", origin, f"{-side} 0 0", limit)
+
+
+def gripper_of(toy, fingers):
+    (path := toy.with_name("other.urdf")).write_text(
+        f"{URDF[: URDF.index('<link name="one"')]}{fingers}</robot>"
+    )
+    tree, given = Tree(path), Overrides(str(path))
+    return gripper.simplify(tree, mechanism.find(tree, given), np.eye(4), given)[:2]
+
+
+def test_free_hinges_are_taken_for_a_parallelogram(toy):
+    limit = '<limit lower="0" upper="0.5" effort="1" velocity="1"/>'
+    fingers = [
+        hinged(f"knuckle{side}", "palm", "0 0 0.01", side, limit)
+        + hinged(f"pad{side}", f"knuckle{side}", "0 0 0.04", side, limit)
+        for side in (1, -1)
+    ]
+    hand, found = gripper_of(toy, "".join(fingers))
+    assert set(found.shut) == {"to_knuckle1", "to_knuckle-1"}
+    assert hand.travel == pytest.approx(0.04 * np.sin(0.5), abs=1e-5)
+    assert hand.fingers[0].rise == pytest.approx(-np.tan(0.25), abs=1e-3)
+
+
+def test_a_jaw_with_no_range_shuts_where_it_meets_the_other(toy):
+    fixed = link("thumb", FINGER, "0 -0.005 0.02") + joint("palm", "thumb", "fixed", "0 0 0")
+    hand, found = gripper_of(toy, fixed + hinged("jaw", "palm", "0 0 0.01", 1, ""))
+    assert (found.shut["to_jaw"], found.open["to_jaw"]) == pytest.approx((0, np.pi / 4), abs=0.01)
+    assert hand.fingers[0].pivot == pytest.approx((0, 0.01), abs=1e-3) and hand.drift > 1
 
 
 THIRD = link("three", FINGER, "0.02 0 0.03") + joint(

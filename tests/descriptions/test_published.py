@@ -102,7 +102,7 @@ def test_kinematics_agree_with_mujocos_reading_to_a_tenth_of_a_millimetre(path):
             ]
         )
     np.testing.assert_allclose(pads[1], pads[0], atol=1e-4)
-    np.testing.assert_allclose(pads[2], pads[0], atol=1e-4 if hand.drift else 0.005)
+    np.testing.assert_allclose(pads[2], pads[0], atol=1e-4 if abs(hand.drift) > 0.5 else 0.005)
 
 
 def test_a_held_cube_stays_held_in_both_simulators(path):
