@@ -68,8 +68,8 @@ def _hand(tree: Tree, given: Overrides) -> str:
     if not found:
         longest = max(chains.values(), key=len)
         names = ", ".join(tree.joints[body].name for body in longest) or "none"
-        found = f"its longest chain of joints is {names}, which is not 5 to 7 and then a gripper"
-        raise _unsettled(tree, found, 'hand = "LINK"')
+        about = f"its longest chain of joints is {names}, which is not 5 to 7 and then a gripper"
+        raise _unsettled(tree, about, 'hand = "LINK"')
     return found[0]
 
 

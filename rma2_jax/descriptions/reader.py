@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from scipy.spatial.transform import Rotation
@@ -32,7 +33,7 @@ def _turned(turn: Rotation) -> np.ndarray:
 
 
 def _frames(tree: Tree, arm: Sequence[str], heading: float) -> list[np.ndarray]:
-    """The base's and each link's, in the root. The base stands on the table, under its joint."""
+    """The base's and each link's, in the root. The base is the first link that has a shape."""
     axes = [Rotation.align_vectors(tree.joints[body].axis, (0, 0, 1))[0] for body in arm]
     links = [tree.rest[body] @ _turned(turn) for body, turn in zip(arm, axes, strict=True)]
     foot = tree.joints[arm[0]].parent
@@ -50,11 +51,8 @@ def _link(tree: Tree, arm: Sequence[str], frames: Sequence[np.ndarray], index: i
         tree.note(
             "the range is missing or absurd, and is taken as a turn each way, for", joint.name
         )
-    link = Link(
-        Mount.of(np.linalg.solve(frames[index], frame)),
-        plain(tree.limits(joint) or _FREE),
-        _NOTHING,
-    )
+    mount = Mount.of(np.linalg.solve(frames[index], frame))
+    link = Link(mount, plain(tree.limits(joint) or _FREE), _NOTHING)
     if body == arm[-1]:  # The hand has its mass and its shape.
         return link
     shape = moved(np.linalg.solve(frame, tree.rest[body]), tree.solid(body))
@@ -108,14 +106,7 @@ def read(name: str) -> Robot:
     space = workspace.search(draft, abs(turret[..., :2]).max(initial=0.0), given)
     found = mechanism.flipped(found) if space.flipped else found
     robot, found = _shaped(tree, found, space.heading, given)
-    place = {
-        "base_position": (-space.distance, 0.0, 0.0),
-        "homes": space.homes,
-        "reach": space.reach,
-    }
-    robot = drives.driven(
-        dataclasses.replace(robot, span=space.span, size=space.size, **place), tree, given
-    )
-    return dataclasses.replace(
-        robot, source=source.kept(tree, found, robot, _frames(tree, arm, space.heading))
-    )
+    fit: Any = {name: getattr(space, name) for name in ("homes", "reach", "span", "size")}
+    robot = dataclasses.replace(robot, base_position=(-space.distance, 0.0, 0.0), **fit)
+    robot, frames = drives.driven(robot, tree, given), _frames(tree, arm, space.heading)
+    return dataclasses.replace(robot, source=source.kept(tree, found, robot, frames))

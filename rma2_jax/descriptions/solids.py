@@ -26,7 +26,7 @@ def _mesh(name: str, urdf: Path) -> np.ndarray:
     try:
         scene = trimesh.load_scene(data, path.suffix[1:].lower(), skip_materials=True)
         parts = [part for part in scene.dump() if isinstance(part, trimesh.Trimesh)]
-        unit = parts[0].units if path.suffix.lower() == ".dae" else "meters"
+        unit = str(parts[0].units) if path.suffix.lower() == ".dae" else "meters"
         triangles = np.vstack([part.triangles for part in parts])
         triangles *= trimesh.units.unit_conversion(unit, "meters")
     except Exception as error:  # Each format's parser has errors of its own.

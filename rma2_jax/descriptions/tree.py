@@ -222,7 +222,7 @@ class Tree:
         joints, nudged = list(map(copy.copy, self.joints.values())), dict.fromkeys(free, 1.0)
         for joint in joints:
             joint.dynamics = joint.safety_controller = joint.calibration = None
-            joint.limit = yourdfpy.Limit(0, 0, 0, 0)
+            joint.limit = yourdfpy.Limit(0, 0, -10, 10)  # The robot has the ones that count.
             if self.value(joint, nudged) == self.value(joint, {}):
                 joint.type, joint.mimic = "fixed", None
         robot = yourdfpy.Robot("robot", links, joints)

@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array
 
 from rma2_jax.envs.env import Env
-from rma2_jax.goals.fixed import FixedGoals, Stream
+from rma2_jax.goals.fixed import FixedGoals
 from rma2_jax.scene.episode import Episode, RawState
 from rma2_jax.tasks import controller, frames, gripper, starts
 
@@ -42,18 +42,13 @@ def _act(env: Env, episode: Episode, packed: Array, age: Array) -> Any:
     action = jnp.hstack([move, tcp.to_local(turn) / controller.MAX_ROTATION, fingers])
     command, _ = env.command(episode, packed, action, jnp.zeros(3), age)
     is_up = state.body_positions[0, 2] > start[2] + span * _HEIGHT / 2
-    return (
-        command,
-        is_up & gripper.is_grasping(state, 85),
-        tcp.to_local(state.body_positions[0] - tcp.position),
-    )
+    in_hand = tcp.to_local(state.body_positions[0] - tcp.position)
+    return command, is_up & gripper.is_grasping(state, 85), in_hand
 
 
 def grasp(env: Env) -> Tries:
     """A try counts if the cube is lifted, and then stays in the fingers for two seconds."""
-    _, episodes = FixedGoals(env.sampler, env.ranges["nominal"], 0, Stream.GYMNASIUM).propose(
-        TRIES, 0
-    )
+    episodes = FixedGoals(env.sampler, env.ranges["nominal"], 0, 0).propose(TRIES, 0)[1]
     act, rows = jax.jit(jax.vmap(lambda *given: _act(env, *given), (0, 0, None))), []
     with env.open(1, TRIES, 1, False, "reference") as simulator:
         simulator.reset(np.ones(TRIES, bool), episodes)

@@ -1,7 +1,7 @@
 """A robot's kinematics, and the controller that turns an action into joint targets."""
 
 import functools
-from collections.abc import Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -35,7 +35,7 @@ def _turn(x: Array, y: Array, angle: Array | float) -> tuple[Array, Array]:
 def link_frames(joints: Array, robot: Robot = DEFAULT_ROBOT) -> Array:
     """Each arm link's position and its three axes, as [links, 4, 3]."""
 
-    def link(parent: Frame, row: Sequence[Array]) -> tuple[Frame, Array]:
+    def link(parent: Frame, row: Any) -> tuple[Frame, Array]:
         mount, angle = row
         origin, x, y, z = parent.to_world(mount)
         child = Frame(parent.position + origin, jnp.stack([*_turn(x, y, angle), z]))

@@ -212,7 +212,7 @@ def test_a_run_needs_its_urdf_no_longer(toy, tmp_path, call):
     assert refereed["steps_held_still"] == refereed["broken_episodes"] == 0
     assert 0 < refereed["top_speed"] < 1
 
-    controller = run.controller()
+    controller = run.controller(acting_noise=0)
     assert controller.joint_names[4:] == ("to_palm", "to_one") and len(controller.stiffness) == 6
     given = {"joints": [*controller.task.robot.homes.low, 0.03], "joint_velocities": np.zeros(6)}
     given |= {"depth": np.full((32, 32), 0.2), "intrinsics": [[16, 0, 16], [0, 16, 16], [0, 0, 1]]}
@@ -224,14 +224,14 @@ def test_a_run_needs_its_urdf_no_longer(toy, tmp_path, call):
         f"--workdir={workdir}",
         "--controller",
         "--image_size=32x32",
+        "--acting_noise=0",
         f"--out={tmp_path}/c.onnx",
     )
     session = onnxruntime.InferenceSession(tmp_path / "c.onnx")
     inputs = {
-        x.name: np.float32(given.get(x.name, np.zeros(x.shape[1:])))[None]
-        for x in session.get_inputs()
+        x.name: np.float32(given.get(x.name, np.zeros(x.shape))) for x in session.get_inputs()
     }
-    np.testing.assert_allclose(session.run(None, inputs)[0][0], targets, atol=0.1)
+    np.testing.assert_allclose(session.run(None, inputs)[0], targets, atol=0.01)
 
 
 def test_a_stored_robots_fields_keep_their_order():
