@@ -224,7 +224,6 @@ def test_a_run_needs_its_urdf_no_longer(toy, tmp_path, call):
         f"--workdir={workdir}",
         "--controller",
         "--image_size=32x32",
-        "--acting_noise=0",
         f"--out={tmp_path}/c.onnx",
     )
     session = onnxruntime.InferenceSession(tmp_path / "c.onnx")
