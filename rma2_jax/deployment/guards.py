@@ -18,7 +18,7 @@ _SAMPLED = 24  # rows and columns of an image, from which its units are judged
 # A fault's code is its place here, from 1. After the first two there are no joints to hold at.
 FAULTS = (
     "joints holds a value that is not finite",
-    "joints is outside the robot's range: give radians, and metres for fingers that slide",
+    "joints is outside the robot's range: give radians, and sliding fingers in metres",
     "a reading holds a value that is not finite",
     "joint_velocities is over twice the robot's limits: give radians a second",
     f"object_position or goal is over {_REACH:g} m from the base, or under the table: give metres",

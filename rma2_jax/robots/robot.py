@@ -99,7 +99,7 @@ class Robot:
     homes: Homes
     limits: Limits
     reach: float  # of the TCP, from the base
-    armature: float = 0.0  # inertia that is added to each of the arm's joints
+    armature: float = 0.0  # inertia added to the arm's joints, and to the fingers' by their damping
     span: float = 1.0  # multiplies the tasks' layouts and the actions' translations
     size: float = 1.0  # multiplies the objects' lengths
     source: Source | None = None  # Objects are fitted to a robot that has one.

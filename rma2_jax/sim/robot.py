@@ -106,15 +106,15 @@ def build_robot(
         joint.limit, joint.friction = np.array(sorted(limits)), 0.0
         return link
 
-    last = root
+    # Without their motors' inertia, light fingers would sink into what they squeeze.
+    last, lag = root, solver.lag + robot.armature / robot.drive[1]
     for arm in robot.arm:
         inertial, shapes = arm.inertial, _boxes(arm.boxes, surface)
         if arm is robot.arm[-1]:
             inertial = joined([(inertial, np.eye(4)), (hand.inertial, in_last_link)])
             shapes += _boxes(hand.boxes, surface, pose_of(in_last_link))
         last = add_link(last, False, arm.mount.matrix, _X_TO_Z, arm.limits, inertial, shapes)
-        set_drive(last.joint, solver.lag, *robot.drive)
-        last.joint.armature += robot.armature
+        set_drive(last.joint, lag, *robot.drive)
     for side, (finger, gain) in enumerate(zip(hand.fingers, fingers.gains.tolist(), strict=True)):
         shapes = _boxes(finger.exposed, rubber)
         shapes[0].contact_offset = solver.pad_offset
@@ -123,7 +123,7 @@ def build_robot(
         frames = in_last_link @ hand.finger_pose(side, 0.0), _joint_frame(finger)
         limits = (0.0, gain * hand.travel) if gain else _LOCKED_RANGE
         joint = add_link(last, not finger.roll, *frames, limits, finger.inertial, shapes).joint
-        set_drive(joint, solver.lag, *fingers.drive(side, hand.drive))
+        set_drive(joint, lag, *fingers.drive(side, hand.drive))
         joint.armature += _LOCKED_MASS * (not gain)
 
     entities[0].pose = base

@@ -109,6 +109,8 @@ def test_a_held_cube_stays_held_in_both_simulators(path):
     env = env_of(path)
     robot, tries = env.task.robot, scripted.grasp(env)
     assert tries.held.all()
+    sides = 0.04 * robot.size  # The pads do not sink into the cube. A jaw meets it at a slant.
+    np.testing.assert_allclose(tries.states.joints[:, -2:].sum(1), sides, atol=0.006)
     episode, state = first(tries.episodes), first(tries.states)
     hardware = PERFECT._replace(drives=robot.real_drives, encoders=np.zeros(robot.num_joints))
     bodies = episode.bodies._replace(pose=state.body_poses)

@@ -24,7 +24,7 @@ def env(tmp_path_factory):
     for name, side in (("crate", 0.2), ("die", 0.02), ("ingot", 0.07)):
         trimesh.creation.box([side] * 3).export(folder / f"{name}.stl")
     models = resolve(objects=str(folder)).env.read_objects().models
-    with pytest.raises(rma2_jax.InputError, match="fits the real hand"):
+    with pytest.raises(rma2_jax.InputError, match="fits the robot's hand"):
         experiment_for(models[:1], ranges="real")
     return experiment_for([m._replace(density=8000.0) for m in models], ranges="real").env
 
@@ -88,9 +88,10 @@ def test_the_drives_have_the_episodes_gains_and_torque_limits(cube):
         PERFECT._replace(drives=d) for d in (ROBOT.real_drives, ROBOT.real_drives * [2, 1, 1], weak)
     ]
     usual, stiff, limited = simulate(cube, robots, HOME + np.eye(9)[6] * 0.02).state[:, 6] - HOME[6]
-    # A light joint closes 1 - exp(-t k / d) of its error.
-    assert usual == pytest.approx(0.02 * (1 - np.exp(-0.5)), rel=0.1)
-    assert stiff == pytest.approx(0.02 * (1 - np.exp(-1)), rel=0.1) and limited < usual / 3
+    # A light joint closes 1 - exp(-t k / d) of its error, after its inertia's delay of I / d.
+    share = 1 - 0.1 / 15 / 0.05
+    assert usual == pytest.approx(0.02 * (1 - np.exp(-0.5 * share)), rel=0.1)
+    assert stiff == pytest.approx(0.02 * (1 - np.exp(-share)), rel=0.1) and limited < usual / 3
 
 
 def test_a_skewed_camera_and_a_fixed_one_see_from_where_they_are(cube):
