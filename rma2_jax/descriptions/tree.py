@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
+from xml.etree import ElementTree
 
 import numpy as np
 import trimesh
@@ -226,4 +227,10 @@ class Tree:
             if self.value(joint, nudged) == self.value(joint, {}):
                 joint.type, joint.mimic = "fixed", None
         robot = yourdfpy.Robot("robot", links, joints)
-        return yourdfpy.URDF(robot, build_scene_graph=False).write_xml_string().decode()
+        text = yourdfpy.URDF(robot, build_scene_graph=False).write_xml_string()
+        root = ElementTree.fromstring(text)
+        for joint, element in zip(joints, root.findall("joint"), strict=True):
+            if joint.mimic:  # The library reads these, but does not write them.
+                about = {name: str(value) for name, value in vars(joint.mimic).items()}
+                ElementTree.SubElement(element, "mimic", about)
+        return ElementTree.tostring(root, "unicode")

@@ -228,7 +228,7 @@ def test_a_run_needs_its_urdf_no_longer(toy, tmp_path, call):
     )
     session = onnxruntime.InferenceSession(tmp_path / "c.onnx")
     inputs = {
-        x.name: np.float32(given.get(x.name, np.zeros(x.shape))) for x in session.get_inputs()
+        x.name: np.asarray(given.get(x.name, np.zeros(x.shape)), "f4") for x in session.get_inputs()
     }
     np.testing.assert_allclose(session.run(None, inputs)[0], targets, atol=0.01)
 

@@ -119,6 +119,7 @@ def test_a_held_cube_stays_held_in_both_simulators(path):
         env.task.models,
         episode._replace(joints=state.joints, bodies=bodies, hardware=hardware),
     )
+    assert scene.model.neq == (5 if robot.name == "ur5_robotiq_85" else 0)  # its <mimic> joints
     targets = robot.as_named(np.append(state.joints[:-2], state.joints[-2:] - 0.01))
     for _ in range(40):
         scene.step(targets, np.zeros((1, 3)), 0.05)
