@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 
 from rma2_jax.descriptions.overrides import Overrides
@@ -28,7 +29,7 @@ def _stated(joints: Sequence[Any], what: str) -> np.ndarray:
 
 def _loads(robot: Robot) -> tuple[np.ndarray, np.ndarray, float, float]:
     """At home: each joint's torque for the arm and for a kilogram, the inertia, and the mass."""
-    home, hand = np.float32(robot.homes.low), robot.hand
+    home, hand = jnp.array(robot.homes.low), robot.hand
     links = np.array(controller.link_frames(home, robot))
     parts = [link.inertial for link in robot.arm]
     parts[-1] = joined([(parts[-1], np.eye(4)), (hand.inertial, hand.mount.matrix)])

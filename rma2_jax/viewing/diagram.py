@@ -22,7 +22,7 @@ def _gripper(axes: Axes, robot: Robot, opening: float) -> None:
     last = np.tile(np.eye(4, 3, -1), (len(robot.arm), 1, 1))
     for part in parts.robot(robot, last, np.full(2, opening), len(robot.arm)):
         axes.add_collection(
-            PolyCollection(moved(undo, part.triangles)[..., 1:], color="0.8", lw=0.3)
+            PolyCollection(list(moved(undo, part.triangles)[..., 1:]), color="0.8", lw=0.3)
         )
     boxes = [(box.corners, "C0") for box in hand.boxes]
     for side, finger in enumerate(hand.fingers):
